@@ -7,11 +7,11 @@ import threading
 import time
 import weakref
 from contextlib import suppress
-from email.utils import parsedate_to_datetime
 from typing import Any
 
 import httpx
 
+from triage_router.models.retry_after import retry_after
 from triage_router.models.server_slots import Slots
 from triage_router.policies.results import Failure
 from triage_router.policies.server_spec import ServerSpec
@@ -122,15 +122,7 @@ class Caller:
         if status in (401, 403):
             return Unfit(f"{said}: it needs a valid key in {self._spec.key_variable}")
         if status == 429 or "Retry-After" in response.headers:
-            return Busy(said, _seconds(response.headers.get("Retry-After", "")))
+            return Busy(said, retry_after(response.headers) or 0)
         if status == 408 or status >= 500:
             return ReplicaTrouble(said)
         return Unfit(f"{said}: the URL or the model's name is wrong")
-
-
-def _seconds(retry_after: str) -> float:
-    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", retry_after):
-        return float(retry_after)
-    with suppress(ValueError, OverflowError):
-        return parsedate_to_datetime(retry_after).timestamp() - time.time()
-    return 0

@@ -30,6 +30,7 @@ class Routed:
     confidence: float
     top_probability: float
     reason: str
+    decided: bool
     guesses: tuple[str | None, ...]
     """After each tier that the message reached."""
     ms: tuple[float, ...]
@@ -38,10 +39,6 @@ class Routed:
     @property
     def right(self) -> bool:
         return self.guess == self.truth
-
-    @property
-    def decided(self) -> bool:
-        return self.reason == "confident" or (self.reason == "rule" and self.guess is not None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,6 +121,7 @@ def _keep(state: State, example: Example) -> Routed:
         confidence=state.confidence,
         top_probability=exp(state.logs[0]) if state.logs else 0.0,
         reason=state.reason or "unsure",
+        decided=state.decided,
         guesses=tuple(step.label for step in state.steps),
         ms=tuple(step.ms for step in state.steps),
         early=any(step.early for step in state.steps),

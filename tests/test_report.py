@@ -11,7 +11,7 @@ from triage_router.report import findings
 from triage_router.report.page import render_report
 
 MARKUP = '<script>alert(1)</script><img src="x">'
-RIGHT = Routed("a", "a", 0, 0.99, 0.9, "confident", ("a",), (1.0,))
+RIGHT = Routed("a", "a", 0, 0.99, 0.9, "confident", True, ("a",), (1.0,))
 WRONG = replace(RIGHT, truth="b", rank=1)
 
 
@@ -50,8 +50,8 @@ def test_the_page_stands_alone_and_keeps_users_text_as_text(fitted, few, tmp_pat
         ([RIGHT], "they alone do not prove it"),
         ([RIGHT] * 9 + [WRONG], "Over the budget of 8%, perhaps by chance"),
         ([WRONG] * 10, "Over the budget of 8%. Even"),
-        ([replace(RIGHT, reason="unsure")], "Nothing is automated"),
-        ([Routed("a", None, None, 0, 0, "parked", (), ())], "(1 parked)"),
+        ([replace(RIGHT, reason="unsure", decided=False)], "Nothing is automated"),
+        ([Routed("a", None, None, 0, 0, "parked", False, (), ())], "(1 parked)"),
     ],
 )
 def test_the_result_is_put_in_words_that_allow_for_chance(router, routed, said):
@@ -60,7 +60,10 @@ def test_the_result_is_put_in_words_that_allow_for_chance(router, routed, said):
 
 
 def test_the_curve_passes_through_the_router_and_ends_before_what_is_out_of_scope():
-    unsure, stray = replace(WRONG, reason="unsure", confidence=0.4), replace(WRONG, reason="out_of_scope")
+    unsure, stray = (
+        replace(WRONG, reason="unsure", decided=False, confidence=0.4),
+        replace(WRONG, reason="out_of_scope", decided=False),
+    )
     curve = findings.trade_off(
         [stray] * 20 + [unsure] * 30 + [RIGHT] * 49 + [replace(WRONG, confidence=0.95)]
     )
@@ -69,7 +72,11 @@ def test_the_curve_passes_through_the_router_and_ends_before_what_is_out_of_scop
 
 
 def test_a_label_with_one_message_is_not_the_weakest_and_automated_mistakes_lead():
-    routed = [replace(WRONG, truth="lone", reason="label_held", confidence=1), WRONG, *[RIGHT] * 5]
+    routed = [
+        replace(WRONG, truth="lone", reason="label_held", decided=False, confidence=1),
+        WRONG,
+        *[RIGHT] * 5,
+    ]
     routed += [replace(WRONG, guess="b")] * 4
     assert findings.weakest_labels(routed) == [findings.WeakLabel("b", 5, 0.8, 1, 1, "a")]
     assert [it.text for it in findings.confident_mistakes(routed, list("0123456789x"))] == ["1", "0"]

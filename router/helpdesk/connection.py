@@ -1,13 +1,12 @@
 """Calls to a helpdesk. Errors quote no reply and no address, since those may hold customers' words or keys."""
 
-import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from email.utils import parsedate_to_datetime
 from typing import Any
 
 import httpx
 
+from triage_router.models.retry_after import retry_after
 from triage_router.policies.errors import TriageError
 
 _LONGEST_WAIT = 3600
@@ -74,10 +73,6 @@ class Connection:
 
 
 def _asked_wait(response: httpx.Response) -> float | None:
-    asked = response.headers.get("Retry-After", "").strip()
-    with suppress(ValueError):
-        seconds = (
-            float(asked) if asked[:1].isdigit() else parsedate_to_datetime(asked).timestamp() - time.time()
-        )
+    if (seconds := retry_after(response.headers)) is not None:
         return min(max(seconds, 0.1), _LONGEST_WAIT)
     return _USUAL_WAIT if response.status_code == 429 else None

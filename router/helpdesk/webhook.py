@@ -1,8 +1,5 @@
 """Any other helpdesk, through webhooks both ways that are signed as Standard Webhooks."""
 
-import base64
-import binascii
-import hmac
 import json
 import secrets
 import time
@@ -16,11 +13,10 @@ from triage_router.helpdesk.credentials import TOKEN, WEBHOOK_SECRET, optional
 from triage_router.helpdesk.desk import Desk, Guard, Shape, same_signature
 from triage_router.helpdesk.ticket import Change, Event, Groups, Ticket
 from triage_router.message import Message
-from triage_router.policies.errors import InputError
 from triage_router.policies.schema import digest
+from triage_router.signing import key_of, sign, signed_headers
 
 _TOLERANCE = 300
-_SHORTEST_KEY = 16
 
 
 class _Ticket(Shape):
@@ -44,24 +40,14 @@ class Webhook(Desk):
     has_group_ids = False
 
     def signing_key(self) -> bytes:
-        key = super().signing_key()
-        try:
-            key = base64.b64decode(key[6:] + b"==") if key.startswith(b"whsec_") else key
-        except binascii.Error:
-            key = b""
-        if len(key) < _SHORTEST_KEY:
-            raise InputError(
-                f"{WEBHOOK_SECRET} is not a secret of {_SHORTEST_KEY} bytes or more.\n"
-                "Make one with: echo whsec_$(openssl rand -base64 32)"
-            )
-        return key
+        return key_of(super().signing_key(), WEBHOOK_SECRET)
 
     def authorise(self, refused: bool) -> Mapping[str, str]:
         return {"Authorization": f"Bearer {token}"} if (token := optional(TOKEN)) else {}
 
     def is_signed(self, headers: Mapping[str, str], body: bytes) -> bool:
         sent_at = headers.get("webhook-timestamp", "")
-        wanted = self._sign(headers.get("webhook-id", ""), sent_at, body)
+        wanted = sign(self.signing_key(), headers.get("webhook-id", ""), sent_at, body)
         signatures = headers.get("webhook-signature", "").split()
         is_fresh = sent_at.isdecimal() and abs(float(sent_at) - time.time()) <= _TOLERANCE
         return is_fresh and any(same_signature(each, wanted.encode()) for each in signatures)
@@ -111,11 +97,6 @@ class Webhook(Desk):
         return self._post("answer a check", f"check_{secrets.token_hex(8)}", {"type": "check"})
 
     def _post(self, what: str, name: str, payload: Mapping[str, Any], guard: Guard | None = None) -> Any:
-        body, sent_at = json.dumps(payload).encode(), str(int(time.time()))
-        headers = {"Content-Type": "application/json", "webhook-id": name, "webhook-timestamp": sent_at}
-        headers["webhook-signature"] = self._sign(name, sent_at, body)
+        body = json.dumps(payload).encode()
+        headers = signed_headers(self.signing_key(), name, body)
         return self.connection.call(what, "POST", self.spec.url, guard, content=body, headers=headers)
-
-    def _sign(self, name: str, sent_at: str, body: bytes) -> str:
-        signature = hmac.digest(self.signing_key(), f"{name}.{sent_at}.".encode() + body, "sha256")
-        return f"v1,{base64.b64encode(signature).decode()}"

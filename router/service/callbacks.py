@@ -1,28 +1,25 @@
 """Sends results to the operator's address, signed as the Standard Webhooks specification says."""
 
-import base64
-import binascii
-import hmac
 import json
 import logging
 import random
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import httpx
 
+from triage_router.models.retry_after import retry_after
 from triage_router.policies.errors import InputError
 from triage_router.queues.outbox import Delivery, Ending, Outbox
 from triage_router.queues.store import Store
 from triage_router.service.logs import fields
+from triage_router.signing import key_of, signed_headers
 
 OUTBOX = "callback"
 GIVE_UP_AFTER = 3 * 86_400
 _AT_ONCE = 8
 _TIMEOUT = 10
 _LONGEST_PAUSE = 300
-_SHORTEST_SECRET = 16
 _log = logging.getLogger(__name__)
 
 
@@ -33,20 +30,7 @@ def signing_key(url: str, secret: str | None) -> bytes:
         valid = httpx.URL(url).scheme in ("http", "https") and bool(httpx.URL(url).host)
     if not valid:
         raise InputError("--callback-url is not an address such as https://example.com/triage-results.")
-    key = (secret or "").encode()
-    if key.startswith(b"whsec_"):
-        try:
-            key = base64.b64decode(key.removeprefix(b"whsec_") + b"==")
-        except binascii.Error:
-            raise InputError(
-                "TRIAGE_CALLBACK_SECRET starts with whsec_, but the rest is not base64."
-            ) from None
-    if len(key) < _SHORTEST_SECRET:
-        raise InputError(
-            f"Callbacks are signed, so --callback-url needs a secret of {_SHORTEST_SECRET} bytes or more.\n"
-            "Set one with: export TRIAGE_CALLBACK_SECRET=whsec_$(openssl rand -base64 32)"
-        )
-    return key
+    return key_of((secret or "").encode(), "TRIAGE_CALLBACK_SECRET")
 
 
 class Callbacks:
@@ -70,21 +54,14 @@ class Callbacks:
         event = delivery.job.event(delivery.event)
         if event is None:
             return "dropped"
-        body, sent_at = json.dumps(event).encode(), str(int(time.time()))
-        signature = hmac.digest(self._key, f"{delivery.event}.{sent_at}.".encode() + body, "sha256")
-        headers = {
-            "Content-Type": "application/json",
-            "webhook-id": delivery.event,
-            "webhook-timestamp": sent_at,
-            "webhook-signature": f"v1,{base64.b64encode(signature).decode()}",
-        }
-        asked = ""
+        body, asked = json.dumps(event).encode(), None
+        headers = signed_headers(self._key, delivery.event, body)
         try:
             with self._client.stream("POST", self._url, content=body, headers=headers) as response:
                 if response.is_success:
                     self._failing = False
                     return "sent"
-                cause, asked = f"status {response.status_code}", response.headers.get("Retry-After", "")
+                cause, asked = f"status {response.status_code}", retry_after(response.headers)
         except httpx.HTTPError as error:
             cause = type(error).__name__
         if delivery.age > GIVE_UP_AFTER:
@@ -93,5 +70,5 @@ class Callbacks:
         if not self._failing:
             _log.warning("Callbacks are failing, and will be tried again.", extra=fields(cause=cause))
         self._failing = True
-        pause = max(delivery.age * random.uniform(0.5, 1), float(asked) if asked.isdecimal() else 1)
+        pause = max(delivery.age * random.uniform(0.5, 1), asked or 0, 1)
         return min(pause, _LONGEST_PAUSE)

@@ -51,11 +51,6 @@ class HelpdeskSpec(Section):
     def _any_case(cls, mode: Any) -> Any:
         return mode.lower() if isinstance(mode, str) else mode
 
-    @field_validator("actions", mode="before")
-    @classmethod
-    def _emptied(cls, actions: Any) -> Any:
-        return {} if actions is None else actions
-
     @model_validator(mode="after")
     def _is_usable(self) -> Self:
         """The address is checked here, where an error does not quote it and any password in it."""

@@ -8,11 +8,11 @@ from pydantic import BaseModel, BeforeValidator, Field, model_validator
 from triage_router.policies.errors import InputError
 from triage_router.policies.rules import as_list
 from triage_router.policies.section import DECIDING, OPERATIONAL, Section
+from triage_router.policies.shares import as_share
 
-_Budget = Annotated[float, Field(gt=0, lt=1)]
+_Budget = Annotated[float, Field(gt=0, lt=1), BeforeValidator(as_share)]
 _Score = Annotated[float, Field(ge=0, le=1)]
 _Texts = Annotated[tuple[Annotated[str, Field(min_length=1)], ...], BeforeValidator(as_list)]
-_EMPTIED = BeforeValidator(lambda value: {} if value is None else value)
 
 OWN_BUDGETS = "Its budgets are --max-missed and --max-blocked."
 _UNUSED = ("max_error", "out_of_scope", "label_thresholds", "enabled", "helpdesk", "early_exit")
@@ -28,7 +28,7 @@ class ModerationSpec(Section):
     max_blocked: _Budget = Field(
         0.05, description="The share of clean posts that may be blocked.", json_schema_extra=DECIDING
     )
-    category_max_missed: Annotated[dict[str, _Budget], _EMPTIED] = Field(
+    category_max_missed: dict[str, _Budget] = Field(
         {},
         description="A severe category's own budget, such as {threat: 0.01}. To apply it: triage policy DIR --write",
         json_schema_extra=DECIDING,
@@ -48,7 +48,7 @@ class ModerationSpec(Section):
         description="A long post is allowed only if its riskiest passage is below this. With null, allow_below.",
         json_schema_extra=DECIDING,
     )
-    category_thresholds: Annotated[dict[str, _Score], _EMPTIED] = Field(
+    category_thresholds: dict[str, _Score] = Field(
         {},
         description="From this score a post is not allowed, and if the category is in hold, not blocked either.",
         json_schema_extra=DECIDING,
@@ -56,7 +56,7 @@ class ModerationSpec(Section):
     ask_between: tuple[_Score, _Score] | None = Field(
         None, description="The risks that go on to a language-model tier. With null, those left undecided."
     )
-    severity: Annotated[dict[str, Annotated[float, Field(gt=0, le=1000)]], _EMPTIED] = Field(
+    severity: dict[str, Annotated[float, Field(gt=0, le=1000)]] = Field(
         {},
         description="Weighs a category's score in the order of review, for example {threat: 5}. The others have 1.",
         json_schema_extra=OPERATIONAL,

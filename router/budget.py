@@ -1,6 +1,7 @@
 """Thresholds for an error budget, from a version's stored scores. No model runs here."""
 
 from dataclasses import dataclass
+from numbers import Real
 from pathlib import Path
 
 from triage_router.folder import POLICY, RouterFolder, commit, record_use
@@ -13,6 +14,7 @@ from triage_router.policies.evidence import Evidence, Tally, count
 from triage_router.policies.held_out import HeldOut
 from triage_router.policies.policy_file import edit_policy
 from triage_router.policies.schema import Policy
+from triage_router.policies.shares import as_share
 from triage_router.policies.thresholds import CAUTIOUS_THRESHOLD, Ladder
 
 
@@ -30,10 +32,12 @@ class Forecast:
     """The fewest decided certify messages that can prove this budget."""
 
 
-def check_budget(max_error: float) -> float:
-    if not 0 < max_error < 1:
-        raise InputError(f"The error budget {max_error:g} is not a share between 0 and 1. For 2%, give 0.02.")
-    return max_error
+def check_budget(given: float | str) -> float:
+    share = as_share(given)
+    if not (isinstance(share, Real) and 0 < float(share) < 1):
+        shown = f"{share:g}" if isinstance(given, float) else repr(given)
+        raise InputError(f"The error budget {shown} is not a share between 0 and 1. For 2%, give 0.02.")
+    return float(share)
 
 
 def set_thresholds(

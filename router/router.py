@@ -48,9 +48,9 @@ class Router:
         labels: LabelSource | None = None,
         preset: str | None = None,
         policy: str | os.PathLike[str] | None = None,
-        max_error: float | None = None,
-        max_missed: float | None = None,
-        max_blocked: float | None = None,
+        max_error: float | str | None = None,
+        max_missed: float | str | None = None,
+        max_blocked: float | str | None = None,
         cases: ExampleSource | None = None,
         estimate: bool = False,
         certify: ExampleSource | None = None,
@@ -174,7 +174,8 @@ class Router:
 def _as_message(given: object) -> Message:
     if not isinstance(given, Message):
         return Message(_as_text(given))
-    return replace(given, text=_as_text(given.text), subject=_as_text(given.subject) or None)
+    name = None if given.id is None else str(given.id)
+    return replace(given, id=name, text=_as_text(given.text), subject=_as_text(given.subject) or None)
 
 
 def _as_text(given: object) -> str:

@@ -7,6 +7,7 @@ from dataclasses import asdict, replace
 import pandas as pd
 import pytest
 
+import triage_router
 from triage_router import InputError, Message, Router
 from triage_router.policies.results import Failure, Scores
 
@@ -172,3 +173,18 @@ def test_a_failed_tier_sends_to_review_with_the_earlier_guess(two_tiers, texts, 
     escalated = [each for each in router.route(texts) if len(each.trace) == 2]
     assert {(each.outcome, each.reason) for each in escalated} == {("review", reason)}
     assert all(each.candidates[0].label == each.trace[0].label for each in escalated)
+
+
+def test_a_decision_is_made_of_public_names_and_has_its_id_as_a_string(router):
+    decision = router.route(Message(TRACKING, id=17))
+    assert decision.id == "17"
+    assert isinstance(decision.candidates[0], triage_router.Suggestion)
+    assert isinstance(decision.trace[0], triage_router.Step)
+    assert all(getattr(triage_router, name) for name in triage_router.__all__)
+
+
+def test_a_budget_is_taken_as_the_command_line_takes_it(few):
+    assert Router.fit(few, preset="fast", max_error="2%").folder.plan.policy.max_error == 0.02
+    for wrong in ("two", "200%", [0.02], 2):
+        with pytest.raises(InputError, match="not a share between 0 and 1"):
+            Router.fit(few, preset="fast", max_error=wrong)

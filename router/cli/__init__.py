@@ -49,9 +49,9 @@ app.add_typer(helpdesk.app, name="helpdesk")
 
 def _print_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
+        from triage_router import __version__
 
-        print(version("triage-router"))
+        print(__version__)
         raise typer.Exit
 
 

@@ -5,14 +5,13 @@ from typing import Annotated
 
 import typer
 
+from triage_router.policies.shares import as_share
+
 
 def share(typed: str) -> float:
-    """0.02, or as people also type it, 2% and 0,02."""
-    number = typed.strip().replace(",", ".")
-    try:
-        return round(float(number[:-1]) / 100, 12) if number.endswith("%") else float(number)
-    except ValueError:
-        raise typer.BadParameter(f'"{typed}" is not a share. For 2%, give 0.02 or 2%.') from None
+    if not isinstance(number := as_share(typed), float):
+        raise typer.BadParameter(f'"{typed}" is not a share. For 2%, give 0.02 or 2%.')
+    return number
 
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A router folder.", show_default=False)]

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
 MAX_LABELS = 20_000
 MAX_LABEL_CHARACTERS = 300
@@ -30,3 +31,15 @@ class Example:
 def spoken(name: str) -> str:
     """A label's name as words, which models read better: `card_arrival` is `card arrival`."""
     return _WORD_BREAK.sub(" ", name).strip() or name
+
+
+class Columns(NamedTuple):
+    """The columns that a fit read."""
+
+    texts: tuple[str, ...] = ()
+    label: str | None = None
+    exclusive: bool = False
+    """The file had a subject or a body beside `texts`, which the user left out."""
+
+
+UNFITTED = Columns()

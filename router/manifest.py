@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict
 from triage_router.policies.early_exit import EarlyExit
 from triage_router.policies.pooling import Pooling
 from triage_router.policies.schema import Policy
-from triage_router.policies.vocabulary import Label, spoken
+from triage_router.policies.vocabulary import Columns, Label, spoken
 
 FOLDER_FORMAT = 1
 
@@ -74,6 +74,8 @@ class Manifest(BaseModel):
     tiers: dict[str, FittedTier]
     text_columns: tuple[str, ...]
     label_column: str | None
+    exclusive_columns: bool = False
+    """See `Columns.exclusive`."""
     examples: int
     """Rows that were given, copies included."""
     certify_split: str | None
@@ -84,8 +86,8 @@ class Manifest(BaseModel):
     early: EarlyExit | None = None
 
     @property
-    def columns(self) -> tuple[tuple[str, ...], str | None]:
-        return self.text_columns, self.label_column
+    def columns(self) -> Columns:
+        return Columns(self.text_columns, self.label_column, self.exclusive_columns)
 
     @cached_property
     def names(self) -> list[str]:

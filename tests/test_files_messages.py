@@ -14,6 +14,7 @@ from triage_router.files import CsvWriter, Row, open_messages, read_records
 from triage_router.files.limits import MAX_ROW_CHARACTERS
 from triage_router.message import Message
 from triage_router.policies.errors import InputError
+from triage_router.policies.vocabulary import Columns
 
 quick = settings(derandomize=True, max_examples=200, deadline=None, database=None)
 
@@ -79,8 +80,26 @@ def test_the_id_is_the_id_column_or_the_position(read):
 
 
 def test_the_fitted_columns_are_used_when_all_are_there(read):
-    assert texts(read("Titel,Inhalt,text\na,b,c\n", preferred=["titel", "inhalt"])) == ["a\n\nb"]
-    assert texts(read("Titel,text\na,c\n", preferred=["titel", "inhalt"])) == ["c"]
+    assert texts(read("Titel,Inhalt,text\na,b,c\n", fitted=Columns(("titel", "inhalt")))) == ["a\n\nb"]
+    assert texts(read("Titel,text\na,c\n", fitted=Columns(("titel", "inhalt")))) == ["c"]
+
+
+@pytest.mark.parametrize(
+    ("content", "fitted", "wanted"),
+    [
+        ("subject,text\na,b\n", Columns(("text",)), "a\n\nb"),
+        ("subject,text\na,b\n", Columns(("subject",)), "a\n\nb"),
+        ("Subject,Inhalt,text\na,b,c\n", Columns(("inhalt",)), "a\n\nb"),
+        ("subject,text\na,b\n", Columns(("text", "subject")), "b\n\na"),
+        ("subject,text\na,b\n", Columns(("text",), exclusive=True), "b"),
+        ("subject,text\na,b\n", Columns(("subject",), exclusive=True), "a"),
+        ("revision,subject,text\n1,a,b\n", Columns(("text",), exclusive=True), "a\n\nb"),
+        ('{"text": "c"}\n' * 2000 + '{"subject": "a", "text": "b"}\n', Columns(("text",)), "a\n\nb"),
+    ],
+    ids=range(8),
+)
+def test_a_subject_is_read_unless_the_fit_left_it_out(read, content, fitted, wanted):
+    assert read(content, "new.txt", fitted=fitted)[-1].message.content == wanted
 
 
 def test_repeated_column_names_keep_their_cells(read):

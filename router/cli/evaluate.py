@@ -64,7 +64,7 @@ def evaluate(
         text_columns=text_columns or (),
         label_column=label_column,
         by=by,
-        preferred=manifest.columns,
+        fitted=manifest.columns,
     )
     found = LabelMap.read(label_map).file(found)
     texts = [example.text for example in found.examples]

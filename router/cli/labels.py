@@ -46,6 +46,7 @@ def add(
     """Add a label, with examples if you have some. With --examples alone, add to the labels that exist."""
     from triage_router.cli.terminal import TerminalProgress
     from triage_router.files import read_examples, read_labels
+    from triage_router.files.phrases import counted
     from triage_router.folder import RouterFolder
     from triage_router.relabel import add_labels
 
@@ -58,9 +59,11 @@ def add(
     with TerminalProgress() as progress:
         rows = []
         if examples:
-            preferred = before.manifest.columns
             found = read_examples(
-                examples, text_columns=text_columns or (), label_column=label_column, preferred=preferred
+                examples,
+                text_columns=text_columns or (),
+                label_column=label_column,
+                fitted=before.manifest.columns,
             )
             rows = found.examples
             for note in found.notes:
@@ -74,7 +77,11 @@ def add(
     if new and after.certificate:
         remarks.append("The bound covers a new label's messages only as far as its examples stand for them.")
     added = (
-        f'"{new[0].name}"' if len(new) == 1 else f"{len(new):,} labels" if new else f"{len(rows):,} examples"
+        f'"{new[0].name}"'
+        if len(new) == 1
+        else f"{len(new):,} labels"
+        if new
+        else counted(len(rows), "example")
     )
     _report(f"Added {added}", before, after, remarks)
 

@@ -155,7 +155,7 @@ def evaluate(
         raise not_for_moderation(given, "Leave it out.")
     evaluation.check_prevalence(prevalence)
     rules = Fitted.read(folder).rules(folder.plan)
-    found = read_posts(file, replace(layout, categories=rules.categories, preferred=folder.manifest.columns))
+    found = read_posts(file, replace(layout, categories=rules.categories, fitted=folder.manifest.columns))
     with TerminalProgress() as progress:
         for note in found.notes:
             progress.note(note)

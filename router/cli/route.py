@@ -15,6 +15,7 @@ import typer
 
 from triage_router.cli.arguments import Folder, TextColumns
 from triage_router.policies.errors import InputError
+from triage_router.policies.vocabulary import Columns
 
 if TYPE_CHECKING:
     from triage_router.decision import Decision
@@ -83,7 +84,7 @@ def route(
     if opened.evidence is None or opened.evidence.basis == "failed":
         warn(standing(opened).partition("\n")[0])
     failures: set[str] = set()
-    with _open(file, text, text_columns or (), opened.manifest.text_columns) as messages, _stoppable():
+    with _open(file, text, text_columns or (), opened.manifest.columns) as messages, _stoppable():
         router = Router(opened)
         write = _writer(form, messages.columns, router.labels, show_text, opened.plan.policy.moderation)
         for rows in _batches(messages.rows):
@@ -109,13 +110,13 @@ def _stoppable() -> Iterator[None]:
 
 
 def _open(
-    file: str | None, texts: list[str] | None, asked: Sequence[str], fitted: Sequence[str]
+    file: str | None, texts: list[str] | None, asked: Sequence[str], fitted: Columns
 ) -> "AbstractContextManager[MessageFile]":
     from triage_router.files import MessageFile, Row, open_messages
     from triage_router.message import Message
 
     if not texts:
-        return open_messages(file or "-", text_columns=asked, preferred=fitted)
+        return open_messages(file or "-", text_columns=asked, fitted=fitted)
     rows = (Row(Message(text, id=str(number)), (text,)) for number, text in enumerate(texts, 1))
     return nullcontext(MessageFile(("text",), rows))
 

@@ -8,6 +8,7 @@ import typer
 
 from triage_router.cli.arguments import MaxError, TextColumns
 from triage_router.policies.errors import InputError
+from triage_router.policies.vocabulary import UNFITTED
 
 
 def sample(
@@ -40,6 +41,7 @@ def sample(
     from triage_router.budget import check_budget
     from triage_router.cli.terminal import TerminalProgress, say
     from triage_router.files import open_messages
+    from triage_router.files.phrases import counted
     from triage_router.fitting.inherit import refuse_moderation, stored_samples
     from triage_router.fitting.material import choose_policy
     from triage_router.learning import sampling
@@ -63,9 +65,9 @@ def sample(
         policy = guide.folder.plan.policy if guide else choose_policy("fast", None, encoder=encoder, **unset)
         budget = policy.max_error if max_error is None else check_budget(max_error)
         seen = [each.text for each in stored_samples(guide.folder)] if guide else []
-        preferred = guide.folder.manifest.text_columns if guide else ()
+        fitted = guide.folder.manifest.columns if guide else UNFITTED
         progress.start("Reading and grouping the messages")
-        with open_messages(messages, text_columns=text_columns or (), preferred=preferred) as file:
+        with open_messages(messages, text_columns=text_columns or (), fitted=fitted) as file:
             distinct = sampling.distinct_messages((row.message for row in file.rows), policy, seen, seed)
         names = guide.labels if guide else []
         certify, train = sampling.sizes(len(distinct.messages), budget, len(names), certify_rows, train_rows)
@@ -79,8 +81,9 @@ def sample(
     command = ["refit", str(router), str(out)] if router else ["fit", str(out), "--out", "router", *given]
     manner = "varied and hard" if cascade else "varied"
     parts = [
-        f"Wrote {len(picks):,} rows to {out}, from {distinct.read:,} messages ({len(distinct.messages):,} to "
-        f"choose from, without copies).\n  {certify:,} are drawn at random, to certify on.\n"
+        f"Wrote {counted(len(picks), 'row')} to {out}, from {counted(distinct.read, 'message')} "
+        f"({len(distinct.messages):,} to choose from, without copies).\n"
+        f"  {certify:,} are drawn at random, to certify on.\n"
         f"  {train:,} are to train on, and are {manner}.",
         _needs(certify, budget),
         "Fill in the label column from the top, and skip no row: a random row left empty counts as fitting no "

@@ -7,6 +7,7 @@ from triage_router.files.phrases import listed, quoted
 from triage_router.files.table import Record, Table, fold
 from triage_router.message import join_parts
 from triage_router.policies.errors import InputError
+from triage_router.policies.vocabulary import UNFITTED, Columns
 
 TEXT_NAMES = (
     *("text", "body", "message", "description", "content", "comment", "comment text", "utterance"),
@@ -18,6 +19,8 @@ LABEL_NAMES = (
 )
 ID_NAMES = ("id", "ticket id", "message id")
 SUBJECT = "subject"
+PART, ROW = "triage_part", "triage_row"
+"""The columns that `triage sample` adds to a sheet."""
 
 
 def present(table: Table, names: Sequence[str]) -> list[str]:
@@ -47,13 +50,33 @@ def usual(table: Table, names: Sequence[str], taken: Sequence[str | None] = ()) 
     return []
 
 
-def text_columns_of(table: Table, asked: Sequence[str], taken: Sequence[str | None] = ()) -> tuple[str, ...]:
+def text_columns_of(
+    table: Table, asked: Sequence[str], taken: Sequence[str | None] = (), fitted: Columns = UNFITTED
+) -> tuple[str, ...]:
+    """Those asked for, or else the fit's if all are there, with the subject or the body that the fit lacked."""
     if asked:
         return tuple(dict.fromkeys(named(table, name, "--text-column") for name in asked))
-    subject, body = usual(table, [SUBJECT], taken), usual(table, TEXT_NAMES, taken)
-    if len(body) > 1 or not (subject or body):
-        raise _unclear(table, "text", body, taken)
-    return (*subject, *body)
+    has_all = not table.mail and all(present(table, [name]) for name in fitted.texts)
+    body = [named(table, name, "") for name in fitted.texts] if has_all else []
+    if body and fitted.exclusive and not _is_our_own(table):
+        return tuple(body)
+    subject = usual(table, [SUBJECT], taken)
+    if body in ([], subject):
+        body = usual(table, TEXT_NAMES, taken)
+        if len(body) > 1 or not (subject or body):
+            raise _unclear(table, "text", body, taken)
+    return (*(column for column in subject if column not in body), *body)
+
+
+def leaves_out(table: Table, texts: Sequence[str]) -> bool:
+    """Whether `texts` pass over the table's subject, or are that alone and pass over its body."""
+    subject = present(table, [SUBJECT])
+    return bool(present(table, TEXT_NAMES)) if list(texts) == subject else not set(subject) <= set(texts)
+
+
+def _is_our_own(table: Table) -> bool:
+    """An export of verdicts or a sheet to label holds just what the router read."""
+    return bool(present(table, ["text"]) and present(table, ["revision", PART]))
 
 
 def label_column_of(table: Table, asked: str | None, taken: Sequence[str | None]) -> str:

@@ -18,7 +18,7 @@ from triage_router.files.table import Record, Table, cell_text, fold
 from triage_router.files.times import parse_times
 from triage_router.message import Message
 from triage_router.policies.errors import InputError
-from triage_router.policies.vocabulary import MAX_TEXT_CHARACTERS, Example
+from triage_router.policies.vocabulary import MAX_TEXT_CHARACTERS, UNFITTED, Columns, Example
 
 ExampleSource: TypeAlias = str | Path | DataFrame | Iterable[tuple[str | Message, str]]
 
@@ -49,6 +49,11 @@ class ExampleSet:
     """The row of each example."""
     unlabelled: Sequence[Record] = ()
     """The rows that were skipped for having no label."""
+    exclusive: bool = False
+
+    @property
+    def columns(self) -> Columns:
+        return Columns(self.text_columns, self.label_column, self.exclusive)
 
 
 def read_examples(
@@ -58,15 +63,14 @@ def read_examples(
     label_column: str | None = None,
     time_column: str | None = None,
     by: str | None = None,
-    preferred: tuple[Sequence[str], str | None] = ((), None),
+    fitted: Columns = UNFITTED,
 ) -> ExampleSet:
     """Reads a path, "-" for standard input, a DataFrame, or (text, label) pairs.
 
-    `preferred` are the text columns and the label column of a router's fit, used where the file has them.
+    The `fitted` columns are used where the file has them.
     """
     text_columns = [text_columns] if isinstance(text_columns, str) else text_columns
-    fitted_texts, fitted_label = preferred
-    asked = (*(text_columns or fitted_texts), label_column or fitted_label, time_column, by)
+    asked = (*(text_columns or fitted.texts), label_column or fitted.label, time_column, by)
     with _open(source, [name for name in asked if name]) as table:
         records = list(table.records)
     if not records:
@@ -76,13 +80,11 @@ def read_examples(
             f"{table.name} has no header row, and starts with {quoted(records[0].get('text'))}. "
             "Examples need a text and a label column, under a first row such as: text,label"
         )
-    if not text_columns and all(columns.present(table, [name]) for name in fitted_texts):
-        text_columns = fitted_texts
-    if label_column is None and fitted_label and columns.present(table, [fitted_label]):
-        label_column = fitted_label
+    if label_column is None and fitted.label and columns.present(table, [fitted.label]):
+        label_column = fitted.label
     time_column = time_column and columns.named(table, time_column, "--time-column")
     by = by and columns.named(table, by, "--by")
-    texts = columns.text_columns_of(table, text_columns, columns.present(table, [label_column or ""]))
+    texts = columns.text_columns_of(table, text_columns, columns.present(table, [label_column or ""]), fitted)
     label_column = columns.label_column_of(table, label_column, texts)
     if label_column in texts:
         raise InputError(
@@ -120,7 +122,10 @@ def read_examples(
         )
     notes += [*table.notes, *_label_notes(records, label_column), *_conflict_notes(examples)]
     slices = [record.get(by) for record in records] if by else []
-    return ExampleSet(list(examples.values()), texts, label_column, slices, notes, records, unlabelled)
+    exclusive = columns.leaves_out(table, texts)
+    return ExampleSet(
+        list(examples.values()), texts, label_column, slices, notes, records, unlabelled, exclusive
+    )
 
 
 def _open(source: ExampleSource, asked: Sequence[str]) -> AbstractContextManager[Table]:

@@ -11,6 +11,7 @@ from triage_router.files.formats import open_table
 from triage_router.files.phrases import quoted
 from triage_router.files.table import Table, fold
 from triage_router.message import Message
+from triage_router.policies.vocabulary import UNFITTED, Columns
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,23 +31,20 @@ class MessageFile:
 
 @contextmanager
 def open_messages(
-    source: str | Path, *, text_columns: Sequence[str] = (), preferred: Sequence[str] = ()
+    source: str | Path, *, text_columns: Sequence[str] = (), fitted: Columns = UNFITTED
 ) -> Iterator[MessageFile]:
-    """Opens a file, a folder of .eml files, or "-" for standard input.
-
-    `preferred` are the columns that the router was fitted on. They are used when the file has them all.
-    """
+    """Opens a file, a folder of .eml files, or "-" for standard input."""
     text_columns = [text_columns] if isinstance(text_columns, str) else text_columns
     names = (*columns.TEXT_NAMES, *columns.ID_NAMES, columns.SUBJECT, "label")
-    with open_table(source, names, asked=text_columns or preferred, streaming=True) as table:
+    with open_table(source, names, asked=text_columns or fitted.texts, streaming=True) as table:
         if not table.columns:
             yield MessageFile(("text",), iter(()))
             return
-        if not (text_columns or table.mail) and all(columns.present(table, [name]) for name in preferred):
-            text_columns = preferred
-        texts = columns.text_columns_of(table, text_columns)
+        texts = columns.text_columns_of(table, text_columns, fitted=fitted)
         # In JSON Lines, the first subject may come long after the lines that gave us the columns.
-        if table.keyed and not text_columns and not columns.present(table, [columns.SUBJECT]):
+        if table.keyed and not (
+            text_columns or fitted.exclusive or columns.present(table, [columns.SUBJECT])
+        ):
             texts = (columns.SUBJECT, *texts)
         yield MessageFile(table.columns, _rows(table, texts))
 

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from triage_router.budget import check_budget
 from triage_router.files import ExampleSource, as_message
+from triage_router.files.phrases import counted
 from triage_router.fitting.split import Sample
 from triage_router.mail.screening import screen
 from triage_router.manifest import FittedLabel, word_labels
@@ -19,7 +20,7 @@ from triage_router.policies.progress import Progress
 from triage_router.policies.schema import AnyTier, Policy
 from triage_router.policies.text import read_part
 from triage_router.policies.tier_spec import HeadSpec
-from triage_router.policies.vocabulary import MAX_LABELS, Example, Label
+from triage_router.policies.vocabulary import MAX_LABELS, Columns, Example, Label
 
 
 @dataclass(frozen=True)
@@ -30,8 +31,7 @@ class Material:
     seed: int
     estimate: bool
     rows: int
-    columns: tuple[tuple[str, ...], str | None]
-    """The file's text columns and label column."""
+    columns: Columns
     by_hand: bool = False
     """The policy's thresholds are the user's own, and stay."""
     certify_split: str | None = None
@@ -42,13 +42,13 @@ def choose_policy(
     preset: str | None,
     file: str | os.PathLike[str] | None,
     *,
-    max_error: float | None,
+    max_error: float | str | None,
     none_label: str | None,
     encoder: str | None,
     llm_model: str | None,
     llm_url: str | None,
-    max_missed: float | None = None,
-    max_blocked: float | None = None,
+    max_missed: float | str | None = None,
+    max_blocked: float | str | None = None,
     cases: ExampleSource | None = None,
 ) -> Policy:
     """The preset or the file, with the options that were given laid over it."""
@@ -112,16 +112,16 @@ def as_read(examples: Sequence[Example], policy: Policy, progress: Progress) -> 
         labels = [example.label for example, _, own in screened if own and own.name == rule.name]
         agreeing = f" {labels.count(rule.label):,} of them have its label." if rule.label else ""
         progress.note(
-            f'The rule "{rule.name}" settles {len(labels):,} examples, which are left out.{agreeing}'
+            f'Left out {counted(len(labels), "example")} that the rule "{rule.name}" settles.{agreeing}'
         )
     examples = [example for example, _, rule in screened if rule is None]
     parts = [read_part(text, policy.read_characters) for _, text, rule in screened if rule is None]
     if cut := sum(unread > 0 for _, unread in parts):
         progress.note(
-            f"{cut:,} examples are over {policy.read_characters:,} characters. Their middles go unread."
+            f"Past {policy.read_characters:,} characters, middles go unread. Found {counted(cut, 'example')} that long."
         )
     if empty := sum(not text for text, _ in parts):
-        progress.note(f"{empty:,} examples hold only invisible characters, and are left out.")
+        progress.note(f"Left out {counted(empty, 'example')} with only invisible characters.")
     return [Example(text, it.label, it.time) for it, (text, _) in zip(examples, parts, strict=True) if text]
 
 
@@ -133,7 +133,7 @@ def gather_labels(
     undeclared = sorted({example.label for example in examples} - labels.keys())
     if declared and (surprising := [name for name in undeclared if name != none]):
         progress.note(
-            f"{len(surprising):,} labels of the examples are not in the labels file, and are added. "
+            f"Added {counted(len(surprising), 'label')} that the examples have and the labels file lacks. "
             f'The first is "{surprising[0]}".{suggest(surprising[0], labels)}'
         )
     labels |= {name: Label(name) for name in undeclared}

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from triage_router.files import ExampleSet
+from triage_router.files.columns import PART, ROW
 from triage_router.files.envelope import message_of
-from triage_router.files.phrases import quoted, rows
+from triage_router.files.phrases import counted, quoted, rows
 from triage_router.files.table import Record, fold
 from triage_router.files.times import parse_times
 from triage_router.fitting.material import as_read
@@ -21,7 +22,6 @@ from triage_router.policies.schema import Policy
 from triage_router.policies.text import read_part
 from triage_router.policies.vocabulary import Example
 
-PART, ROW = "triage_part", "triage_row"
 CERTIFY, TRAIN = "certify", "train"
 NO_LABEL = ""
 """The truth of a message that fits no label. It matches no guess, so automating one is an error."""
@@ -94,7 +94,9 @@ def to_certify(found: ExampleSet, policy: Policy, progress: Progress) -> list[Ex
             "certify. Give audits, or a random sample of your messages."
         )
     if parts.chosen:
-        progress.note(f"{len(parts.chosen):,} rows of the certify file are not random, and are left out.")
+        progress.note(
+            f"Left out {counted(len(parts.chosen), 'row')} of the certify file for not being random."
+        )
     return parts.random
 
 

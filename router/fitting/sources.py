@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from triage_router.files import ExampleSet, ExampleSource, LabelSource, read_examples, read_labels
+from triage_router.files.phrases import counted
 from triage_router.fitting.label_map import LabelMap, LabelMapSource
 from triage_router.fitting.material import Material, as_read, describe_labels, gather_labels
 from triage_router.fitting.parts import Parts, has_parts, read_parts, to_certify, unguarded
@@ -66,7 +67,7 @@ def gather_material(
     given = to_certify(fresh, policy, progress)
     if strangers := sorted({each.label for each in given} - names):
         progress.note(
-            f'The certify file has {len(strangers):,} labels that the router lacks, such as "{strangers[0]}". '
+            f'The certify file has {counted(len(strangers), "label")} that the router lacks, such as "{strangers[0]}". '
             "Automating one of their messages counts as an error."
         )
     if has_parts(found):
@@ -85,13 +86,16 @@ def gather_material(
         samples = split_examples(rows, given, seed, hold_out=certifies)
     distinct = len({sample.group for sample in samples})
     if copies := len(rows) + len(given) - distinct:
-        progress.note(f"{copies:,} examples are copies or near-copies of others. {distinct:,} are distinct.")
+        progress.note(
+            f"Of the examples, {distinct:,} are distinct. Copies and near-copies make up the other {copies:,}."
+        )
     spread: dict[int, set[str]] = {}
     for sample in samples:
         spread.setdefault(sample.group, set()).add(sample.label)
     if mixed := [sorted(own) for own in spread.values() if len(own) > 1]:
         progress.note(
-            f"{len(mixed):,} groups of copies have more than one label, such as {' and '.join(mixed[0][:2])}. "
+            f"Found {counted(len(mixed), 'group')} of copies with more than one label, such as "
+            f"{' and '.join(mixed[0][:2])}. "
             "Texts that differ only in numbers or codes count as one example."
         )
     if rows and given and all(sample.certify for sample in samples):
@@ -107,7 +111,7 @@ def gather_material(
         seed,
         estimate,
         len(rows) + len(given),
-        (found.text_columns, found.label_column),
+        found.columns,
         by_hand,
     )
 

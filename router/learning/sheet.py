@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from triage_router.files import CsvWriter, Row
-from triage_router.fitting.parts import CERTIFY, PART, ROW, TRAIN
+from triage_router.files.columns import PART, ROW
+from triage_router.fitting.parts import CERTIFY, TRAIN
 from triage_router.folder import write_atomically
 from triage_router.learning.sampling import Pick
 from triage_router.message import Message

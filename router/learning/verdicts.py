@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 
 from triage_router.files import ExampleSet, ExampleSource, read_examples
 from triage_router.files.phrases import counted, listed, quoted
-from triage_router.files.table import fold
 from triage_router.fitting.label_map import LabelMap, LabelMapSource
 from triage_router.fitting.material import as_read
 from triage_router.fitting.parts import NO_LABEL, Parts, has_parts, read_parts, unguarded
@@ -34,13 +33,10 @@ def read_verdicts(
 ) -> Parts:
     """`sources` come oldest first. Every row of `certify` is taken to be random, unless the file itself says."""
     policy, mapping = folder.plan.policy, LabelMap.read(label_map)
-    # An export has the subject apart, and a fit's lone `text` or `subject` column would lose the rest.
-    usual = {fold(column) for column in folder.manifest.text_columns} <= {"text", "subject"}
-    preferred = (() if usual else folder.manifest.text_columns, folder.manifest.label_column)
 
     def read(source: ExampleSource) -> ExampleSet:
         found = read_examples(
-            source, text_columns=text_columns, label_column=label_column, preferred=preferred
+            source, text_columns=text_columns, label_column=label_column, fitted=folder.manifest.columns
         )
         for note in found.notes:
             progress.note(note)

@@ -31,10 +31,10 @@ CLEAN = "clean"
 
 def lay_over(
     plain: dict[str, Any],
-    max_error: float | None,
+    max_error: float | str | None,
     none_label: str | None,
-    max_missed: float | None,
-    max_blocked: float | None,
+    max_missed: float | str | None,
+    max_blocked: float | str | None,
     cases: ExampleSource | None,
     language_model: bool,
 ) -> None:
@@ -121,7 +121,7 @@ def gather_posts(
         seed,
         estimate,
         len(rows) + len(kept_apart),
-        (found.text_columns, found.label_column),
+        found.columns,
         by_hand,
     )
 

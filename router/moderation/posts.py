@@ -6,7 +6,7 @@ import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +20,7 @@ from triage_router.files.times import parse_times
 from triage_router.policies.calibration import Array
 from triage_router.policies.errors import InputError
 from triage_router.policies.moderation_rule import NO, UNKNOWN, YES
-from triage_router.policies.vocabulary import MAX_TEXT_CHARACTERS, Example
+from triage_router.policies.vocabulary import MAX_TEXT_CHARACTERS, UNFITTED, Columns, Example
 
 _ANSWERS = {
     **dict.fromkeys(("true", "yes", "y", "wahr", "ja"), YES),
@@ -40,7 +40,7 @@ class Layout:
     time_column: str | None = None
     by: str | None = None
     categories: Sequence[str] = ()
-    preferred: tuple[Sequence[str], str | None] = ((), None)
+    fitted: Columns = UNFITTED
 
 
 def answers_of(label: str) -> Mapping[str, int] | None:
@@ -78,7 +78,7 @@ def read_posts(source: ExampleSource, layout: Layout) -> ExampleSet:
             columns.SUBJECT,
             *layout.categories,
         )
-        asked = (*layout.text_columns, *layout.preferred[0])
+        asked = (*layout.text_columns, *layout.fitted.texts)
         with (
             nullcontext(frame_table(source))
             if isinstance(source, DataFrame)
@@ -92,17 +92,15 @@ def read_posts(source: ExampleSource, layout: Layout) -> ExampleSet:
         label_column=layout.label_column,
         time_column=layout.time_column,
         by=layout.by,
-        preferred=layout.preferred,
+        fitted=layout.fitted,
     )
 
 
 def _from_columns(table: Table, layout: Layout) -> ExampleSet | None:
     named = {columns.named(table, it, ""): it for it in layout.categories if columns.present(table, [it])}
-    has_label = columns.present(table, [*columns.LABEL_NAMES, layout.preferred[1] or "label"])
+    has_label = columns.present(table, [*columns.LABEL_NAMES, layout.fitted.label or "label"])
     if table.plain or (has_label and (not named or len(named) < len(layout.categories))):
         return None
-    if not layout.text_columns and all(columns.present(table, [it]) for it in layout.preferred[0]):
-        layout = replace(layout, text_columns=layout.preferred[0])
     records = list(table.records)
     if not layout.categories:
         others = {fold(it or "") for it in (*layout.text_columns, *columns.ID_NAMES, layout.time_column, "")}
@@ -121,7 +119,7 @@ def _read_rows(
     table: Table, records: Sequence[Record], named: Mapping[str, str], layout: Layout
 ) -> ExampleSet:
     """`named` gives each column's category."""
-    texts = columns.text_columns_of(table, layout.text_columns, list(named))
+    texts = columns.text_columns_of(table, layout.text_columns, list(named), layout.fitted)
     by = layout.by and columns.named(table, layout.by, "--by")
     times = {}
     if time := layout.time_column and columns.named(table, layout.time_column, "--time-column"):
@@ -144,7 +142,7 @@ def _read_rows(
     notes = [f"Read each of these columns as a category: {listed(list(named), 30)}.", *table.notes]
     if skipped:
         notes.append(f"Skipped {counted(len(skipped), 'row')} with no text or no answer ({rows(skipped)}).")
-    return ExampleSet(examples, texts, None, slices, notes)
+    return ExampleSet(examples, texts, None, slices, notes, exclusive=columns.leaves_out(table, texts))
 
 
 def _answer(record: Record, column: str, place: str) -> int:

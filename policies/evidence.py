@@ -11,6 +11,8 @@ from triage_router.policies.held_out import HeldOut, Replay
 from triage_router.policies.moderation_types import Bound
 from triage_router.policies.schema import Policy
 
+EVIDENCE_FORMAT = 1
+
 Basis: TypeAlias = Literal["certified", "failed", "estimated", "defaults", "by_hand"]
 
 
@@ -59,6 +61,7 @@ class Evidence:
     """
     bounds: tuple[Bound, ...] = ()
     """A moderation router's budgets. `max_error` is then the first of them."""
+    format: int = EVIDENCE_FORMAT
 
     @property
     def certificate(self) -> str | None:

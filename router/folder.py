@@ -2,6 +2,7 @@
 
     policy.yaml          the thresholds, and in `version` the pointer to the current version
     versions/VERSION/    one fit, never changed afterwards
+    history/VERSION.yaml policy.yaml as it stood when that version was last replaced
     evidence/SEAL.json   what is known about one exact policy
     evidence/uses.txt    a line for each test on a certify split
 
@@ -14,10 +15,10 @@ import secrets
 import shutil
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from pydantic import TypeAdapter
@@ -26,13 +27,14 @@ from triage_router.manifest import FOLDER_FORMAT, Manifest
 from triage_router.plan import make_plan
 from triage_router.policies.advance import Plan
 from triage_router.policies.errors import FolderError, PolicyError, TriageError
-from triage_router.policies.evidence import Evidence
+from triage_router.policies.evidence import EVIDENCE_FORMAT, Evidence
 from triage_router.policies.held_out import HeldOut
 from triage_router.policies.moderation_spec import OWN_BUDGETS, not_for_moderation
 from triage_router.policies.policy_file import parse_policy, read_policy_text
 
 POLICY = "policy.yaml"
 PREVIOUS_POLICY = "policy.previous.yaml"
+HISTORY = "history"
 _USES = "evidence/uses.txt"
 _EVIDENCE = TypeAdapter(Evidence)
 
@@ -52,7 +54,7 @@ class RouterFolder:
     def open(cls, path: str | os.PathLike[str], policy_text: str | None = None) -> Self:
         """`policy_text` stands in for the folder's policy.yaml."""
         path = Path(path).expanduser()
-        if not (path / POLICY).is_file():
+        if policy_text is None and not (path / POLICY).is_file():
             raise FolderError(
                 f"{path} is not a router folder: it has no {POLICY}.\n"
                 f"Make one with: triage fit EXAMPLES --out {path}"
@@ -66,15 +68,12 @@ class RouterFolder:
                 f"router. Its versions are: {present}."
             )
         with readable(path):
-            stored = json.loads((path / "versions" / policy.version / "manifest.json").read_bytes())
-            if stored["format"] != FOLDER_FORMAT:
-                raise FolderError(
-                    f"{path} has folder format {stored['format']}, and this release reads {FOLDER_FORMAT}. "
-                    "Upgrade triage-router."
-                )
+            stored = _read_json(path / "versions" / policy.version / "manifest.json", FOLDER_FORMAT)
             manifest = Manifest.model_validate(stored)
             record = path / "evidence" / f"{policy.seal}.json"
-            evidence = _EVIDENCE.validate_json(record.read_bytes()) if record.exists() else None
+            evidence = (
+                _EVIDENCE.validate_python(_read_json(record, EVIDENCE_FORMAT)) if record.exists() else None
+            )
         return cls(path.resolve(), text, manifest, make_plan(policy, manifest, str(path / POLICY)), evidence)
 
     @property
@@ -107,12 +106,14 @@ class RouterFolder:
             _append_uses(target, [line for line in _uses(self.path) if line not in known])
             previous = read_policy_text(target / POLICY) if (target / POLICY).exists() else self.policy_text
             if previous != self.policy_text:
-                write_atomically(target / PREVIOUS_POLICY, previous.encode())
+                _keep_replaced(target, previous)
         commit(target, self.policy_text, self.evidence)
         return type(self).open(target)
 
 
 def commit(path: Path, policy_text: str, evidence: Evidence | None) -> None:
+    """Every policy.yaml is written here, and one that would not open is refused."""
+    RouterFolder.open(path, policy_text)
     with writable(path):
         if evidence:
             (path / "evidence").mkdir(exist_ok=True)
@@ -120,6 +121,25 @@ def commit(path: Path, policy_text: str, evidence: Evidence | None) -> None:
                 path / "evidence" / f"{evidence.seal}.json", _EVIDENCE.dump_json(evidence, indent=1)
             )
         write_atomically(path / POLICY, policy_text.encode())
+
+
+def _keep_replaced(path: Path, policy_text: str) -> None:
+    write_atomically(path / PREVIOUS_POLICY, policy_text.encode())
+    # It may hold an edit that was never valid.
+    with suppress(PolicyError):
+        if version := parse_policy(policy_text, POLICY).version:
+            (path / HISTORY).mkdir(exist_ok=True)
+            write_atomically(path / HISTORY / f"{version}.yaml", policy_text.encode())
+
+
+def _read_json(file: Path, known_format: int) -> Any:
+    stored = json.loads(file.read_bytes())
+    if "format" in stored and stored["format"] != known_format:
+        raise FolderError(
+            f"{file} has format {stored['format']}, and this release reads {known_format}. "
+            "Upgrade triage-router."
+        )
+    return stored
 
 
 def write_version(path: Path, manifest: Manifest, tune: HeldOut, certify: HeldOut) -> None:

@@ -1,14 +1,13 @@
 """Switching a folder between versions.
 
-history/VERSION.yaml   policy.yaml as it stood when that version was last replaced
-candidate/             a whole router: the last refit, until it is promoted or another replaces it
+candidate/ holds a whole router: the last refit, until it is promoted or another replaces it
 """
 
 import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from triage_router.folder import POLICY, PREVIOUS_POLICY, RouterFolder, writable, write_atomically
+from triage_router.folder import HISTORY, POLICY, PREVIOUS_POLICY, RouterFolder, writable, write_atomically
 from triage_router.helpdesk.rollout import after_rollback
 from triage_router.loading import load_cascade
 from triage_router.policies.errors import FolderError, InputError, PolicyError
@@ -18,16 +17,6 @@ from triage_router.policies.section import OPERATIONAL
 
 CANDIDATE = "candidate"
 _REPLACES = "replaces.yaml"
-_HISTORY = "history"
-
-
-def switch(folder: RouterFolder, new: RouterFolder) -> RouterFolder:
-    """Makes `new` current, and keeps the way back."""
-    with writable(folder.path):
-        (folder.path / _HISTORY).mkdir(exist_ok=True)
-        for version, text in _policies(folder).items():
-            write_atomically(folder.path / _HISTORY / f"{version}.yaml", text.encode())
-    return new.copy_to(folder.path)
 
 
 def stage(folder: RouterFolder, new: RouterFolder) -> RouterFolder:
@@ -55,7 +44,7 @@ def promote(path: Path) -> tuple[RouterFolder, RouterFolder]:
             f"{path / POLICY} has changed since the candidate was made, and promoting it would undo that.\n"
             f"Make a new one with: triage refit {path}"
         )
-    after = switch(folder, RouterFolder.open(candidate))
+    after = RouterFolder.open(candidate).copy_to(folder.path)
     shutil.rmtree(candidate, ignore_errors=True)
     return folder, after
 
@@ -89,14 +78,14 @@ def roll_back(path: Path, version: str | None = None) -> tuple[RouterFolder, Rou
     )
     # A version that has been damaged must not replace one that works.
     load_cascade(restored)
-    return folder, switch(folder, restored)
+    return folder, restored.copy_to(folder.path)
 
 
 def _policies(folder: RouterFolder) -> dict[str, str]:
     """The last policy of each version, ending with the previous and then the current one."""
-    found = {file.stem: read_policy_text(file) for file in sorted(folder.path.glob(f"{_HISTORY}/v*.yaml"))}
+    found = {file.stem: read_policy_text(file) for file in sorted(folder.path.glob(f"{HISTORY}/v*.yaml"))}
     latest = [(folder.manifest.version, folder.policy_text)]
-    # `fit` leaves this file and no history. It may also be missing, or hold an edit that was never valid.
+    # This file tells which version was replaced last. It may be missing, or hold an edit that was never valid.
     with suppress(PolicyError):
         text = read_policy_text(folder.path / PREVIOUS_POLICY)
         if version := parse_policy(text, PREVIOUS_POLICY).version:

@@ -19,7 +19,6 @@ from triage_router.fitting.inherit import (
 from triage_router.fitting.material import as_read, check_label_count
 from triage_router.fitting.split import Sample, extend_split
 from triage_router.folder import RouterFolder, commit
-from triage_router.history import switch
 from triage_router.policies.errors import InputError
 from triage_router.policies.policy_file import edit_policy, suggest
 from triage_router.policies.progress import SILENT, Progress
@@ -125,7 +124,7 @@ def _refit(
 
 def _install(folder: RouterFolder, write: Callable[[Path], RouterFolder]) -> RouterFolder:
     with tempfile.TemporaryDirectory(prefix="triage-") as scratch:
-        return switch(folder, write(Path(scratch)))
+        return write(Path(scratch)).copy_to(folder.path)
 
 
 def _renamed(policy: Policy, old: str, new: str | None) -> Policy:

@@ -256,3 +256,17 @@ def test_reviews_never_certify_a_fit(verdicts):
         Router.fit(FIRST, preset="fast", certify=verdicts(REVIEWS))
     router = Router.fit(FIRST, preset="fast", certify=verdicts(REVIEWS, AUDITS))
     assert 0 < sum(it.certify for it in stored_samples(router.folder)) <= len(AUDITS)
+
+
+def test_saving_over_a_router_keeps_every_way_back(live, small, few):
+    for seed in (1, 2):
+        Router.fit(few, preset="fast", seed=seed).save(live)
+    run("rollback", live, "--to", version(small))
+    assert (live / "policy.yaml").read_text() == (small / "policy.yaml").read_text()
+
+
+def test_evidence_of_a_later_format_asks_for_an_upgrade(live):
+    (record,) = live.glob("evidence/*.json")
+    record.write_text(record.read_text().replace('"format": 1', '"format": 2'))
+    with pytest.raises(FolderError, match="has format 2, and this release reads 1"):
+        RouterFolder.open(live)

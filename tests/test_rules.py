@@ -6,7 +6,7 @@ import random
 import pytest
 
 from triage_router import Message, Router
-from triage_router.folder import RouterFolder
+from triage_router.folder import RouterFolder, commit
 from triage_router.helpdesk import rollout
 from triage_router.history import roll_back
 from triage_router.mail import NOTE_MARKER
@@ -183,3 +183,30 @@ def test_turning_labels_off_always_works_and_an_edit_by_hand_voids_the_certifica
     (folder / "policy.yaml").write_text(opened.policy_text.replace(f" {first}:", " gone:"))
     with pytest.raises(PolicyError, match='actions: "gone" is not one'):
         RouterFolder.open(folder)
+
+
+def test_turning_all_off_releases_the_held_labels_only_under_a_certificate(folder):
+    opened = rollout.connect(RouterFolder.open(folder), "webhook", "https://a.example", ["In"], "T")
+    live = rollout.enable(opened, rollout.routable(opened)[1:])
+    released = rollout.disable_all(live)
+    assert (released.plan.policy.enabled, released.plan.policy.helpdesk.mode) == (None, "shadow")
+    assert released.certificate == opened.certificate is not None
+
+    strict = live.plan.policy.model_copy(update={"max_error": 0.001})
+    kept = rollout.disable_all(RouterFolder.open(folder, edit_policy(live.policy_text, strict))).plan.policy
+    assert (kept.enabled, kept.helpdesk.mode) == (live.plan.policy.enabled, "shadow")
+
+
+def test_a_policy_that_would_not_open_is_never_written(folder):
+    opened = RouterFolder.open(folder)
+    wrong = opened.plan.policy.model_copy(update={"hold": ("gone",)})
+    with pytest.raises(PolicyError, match="gone"):
+        commit(folder, edit_policy(opened.policy_text, wrong), None)
+    assert RouterFolder.open(folder).policy_text == opened.policy_text
+
+
+def test_an_emptied_list_or_map_is_empty_in_every_section():
+    policy = parse_policy(f"{TIERS}hold:\nlabel_thresholds:\n{HELPDESK % ', actions: null'}", "policy")
+    assert (policy.hold, policy.label_thresholds, policy.helpdesk.actions) == ((), {}, {})
+    spec = parse_policy(f"{TIERS}moderation: {{severity: null, max_missed: 2%}}", "policy").moderation
+    assert (spec.severity, spec.max_missed) == ({}, 0.02)

@@ -1,4 +1,4 @@
-"""`triage check`."""
+"""`triage check`, which is also `triage helpdesk check`."""
 
 from triage_router.cli.arguments import Folder
 from triage_router.policies.errors import InputError

@@ -11,6 +11,7 @@ import typer
 
 from triage_router.cli import service_options as shared
 from triage_router.cli.arguments import AsJson, Folder, MaxError
+from triage_router.cli.check import check
 from triage_router.policies.errors import InputError
 
 if TYPE_CHECKING:
@@ -56,7 +57,10 @@ def init(
     sources = [*(from_group or ()), *[None] * ungrouped]
     connect(RouterFolder.open(folder), kind.lower(), url.strip(), sources, triage_group)
     say(f"Added the helpdesk to {folder / POLICY}, in shadow mode. Edit its actions there.")
-    say(f"Then set the credentials, and run: triage check {folder}")
+    say(f"Then set the credentials, and run: triage helpdesk check {folder}")
+
+
+app.command()(check)
 
 
 @app.command()
@@ -101,7 +105,8 @@ def disable(folder: Folder, labels: _Labels = None, every: _Every = False) -> No
     from triage_router.helpdesk import rollout
 
     opened = RouterFolder.open(folder)
-    _announce(rollout.disable(opened, _chosen(opened, labels, every)))
+    chosen = _chosen(opened, labels, every)
+    _announce(rollout.disable_all(opened) if every else rollout.disable(opened, chosen))
 
 
 @app.command("resume", help="Write again. A ticket that a person took meanwhile is left alone.")
@@ -152,7 +157,11 @@ def _announce(folder: "RouterFolder") -> None:
     from triage_router.summary import standing, wrap
 
     if not (on := labels_on(folder)):
-        say("Shadow mode: no label is on, and nothing is written.")
+        still_held = (
+            "Labels outside the policy's `enabled` stay held for triage route and the API, until all labels "
+            "are certified together. That is tried by: triage helpdesk disable DIR --all\n\n"
+        ) * (folder.plan.policy.enabled is not None)
+        say(wrap(f"Shadow mode: no label is on, and nothing is written.\n\n{still_held}{standing(folder)}"))
         return
     say(
         wrap(

@@ -68,7 +68,9 @@ def _read(desk: Desk, headers: Headers, body: bytes) -> Event | None:
     try:
         signed = desk.is_signed(headers, body)
     except InputError as error:
-        raise HTTPException(503, "The service lacks the webhook's secret. Run: triage check") from error
+        raise HTTPException(
+            503, "The service lacks the webhook's secret. Run: triage helpdesk check DIR"
+        ) from error
     if not signed:
         raise HTTPException(401, "The signature is missing, wrong or too old.")
     try:

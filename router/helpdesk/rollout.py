@@ -1,6 +1,7 @@
 """Connecting a router to a helpdesk, and turning its labels on and off. No model runs here."""
 
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from pydantic import ValidationError
@@ -13,6 +14,7 @@ from triage_router.plan import make_plan
 from triage_router.policies.certification import needed
 from triage_router.policies.errors import InputError, PolicyError
 from triage_router.policies.helpdesk_spec import HelpdeskSpec
+from triage_router.policies.moderation_spec import not_for_moderation
 from triage_router.policies.policy_file import edit_policy, suggest
 from triage_router.policies.schema import Policy
 
@@ -26,6 +28,8 @@ def connect(
 ) -> RouterFolder:
     """Starts in shadow mode, with each label leading to the group of its own name."""
     policy = folder.plan.policy
+    if policy.moderation:
+        raise not_for_moderation("A helpdesk", "Fit a router on your tickets with another preset.")
     if policy.helpdesk:
         raise InputError(f"{folder.path / POLICY} already names a helpdesk. Edit it there.")
     actions = {name: name for name in folder.manifest.names if name != policy.out_of_scope.label}
@@ -73,6 +77,15 @@ def disable(folder: RouterFolder, labels: Collection[str]) -> RouterFolder:
         return to_shadow(folder)
 
 
+def disable_all(folder: RouterFolder) -> RouterFolder:
+    """Shadow mode, with no label held for being off, provided that the labels pass all together."""
+    folder = to_shadow(folder)
+    if folder.plan.policy.enabled is not None:
+        with suppress(NotCertified, PolicyError):
+            return _certify(folder, None, None)
+    return folder
+
+
 def to_shadow(folder: RouterFolder) -> RouterFolder:
     return _save(folder, _in_mode(folder, "shadow"))
 
@@ -91,13 +104,17 @@ def after_rollback(now: RouterFolder, then: RouterFolder) -> HelpdeskSpec | None
     return spec.model_copy(update={"actions": actions, "mode": mode})
 
 
-def _certify(folder: RouterFolder, labels: Collection[str], max_error: float | None) -> RouterFolder:
+def _certify(folder: RouterFolder, labels: Collection[str] | None, max_error: float | None) -> RouterFolder:
+    """Goes live with `labels`. With None, the mode stays and the list of enabled labels goes."""
     if not scores_apply(folder):
         raise PolicyError(
             f"An edit of {folder.path / POLICY} moves the models' scores, so labels cannot be certified on the "
             "stored ones. Undo it, or fit again."
         )
-    policy = _in_mode(folder, "live").model_copy(update={"enabled": tuple(sorted(labels))})
+    if labels is None:
+        policy = folder.plan.policy.model_copy(update={"enabled": None})
+    else:
+        policy = _in_mode(folder, "live").model_copy(update={"enabled": tuple(sorted(labels))})
     budget = check_budget(policy.max_error if max_error is None else max_error)
     plan = make_plan(policy, folder.manifest, POLICY)
     tune, certify = folder.held_out("tune"), folder.held_out("certify")

@@ -1,7 +1,7 @@
 """The bodies of requests and replies. A decision's schema comes from `Decision` itself."""
 
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt, field_validator
 
@@ -122,6 +122,7 @@ class Report(BaseModel):
 
 
 class Event(Report):
+    type: Literal["result"] = Field(description="Skip any other type, since more may be added.")
     event: str = Field(description="Names this change of status.", examples=["1798234567890-0"])
 
 

@@ -150,4 +150,4 @@ class Job:
     def event(self, entry: str) -> dict[str, Any] | None:
         """The change that this entry of the feed stands for, unless the job has expired since."""
         status = self.text(f"event:{entry}")
-        return None if status is None else {"event": entry, **self.report(status)}
+        return None if status is None else {"type": "result", "event": entry, **self.report(status)}

@@ -55,7 +55,7 @@ def standing(folder: RouterFolder) -> str:
     evidence, manifest = folder.evidence, folder.manifest
     if evidence is None:
         remedy = (
-            f"To set the thresholds again: triage policy DIR --max-error {folder.plan.policy.max_error} --write"
+            "To set the thresholds again: triage policy DIR --write"
             if scores_apply(folder)
             else "The edit moves the models' scores, so only a new fit can check the thresholds."
         )
@@ -64,7 +64,7 @@ def standing(folder: RouterFolder) -> str:
     seen = f"{tally.decided:,} of {tally.messages:,} were automated, and {tally.wrong:,} of those were wrong"
     if evidence.basis == "certified":
         uses = count_uses(folder.path, manifest.certify_split)
-        again = f" These messages have been tested on {uses} times, and each test adds its risk." * (uses > 1)
+        again = f" These messages have been used in {uses} tests, and each test adds its risk." * (uses > 1)
         return (
             f"Certified: the router automates about {tally.automated:.1%} of messages, and at most {budget} of "
             f"those are wrong (with {1 - RISK:.0%} confidence).\n"

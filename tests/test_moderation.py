@@ -150,7 +150,7 @@ def test_rules_allow_block_and_hold(copy, edit):
 def test_a_hand_edit_voids_the_certificate_until_the_policy_is_written_again(copy, edit):
     edit(copy, "hold", "[logins]")
     assert json.loads(run("policy", copy, "--json"))["certificate"] is None
-    assert "tested on 2 times" in " ".join(run("policy", copy, "--write").split())
+    assert "used in 2 tests" in " ".join(run("policy", copy, "--write").split())
     held, blocked = Router.load(copy).route([LOGIN, INVOICE])
     assert (held.reason, blocked.action, bool(blocked.certificate)) == ("label_held", "block", True)
 
@@ -376,3 +376,24 @@ def test_review_goes_by_severity_and_score_until_a_post_has_waited_out_the_head_
     assert [
         item["text"] for item in service.http.post("/v1/leases", json={"count": 3}).json()["items"]
     ] == order
+
+
+def test_a_helpdesk_is_refused_and_the_policy_stays(copy):
+    before = (copy / "policy.yaml").read_text()
+    words = ["--kind", "zammad", "--url", "https://a.example", "--triage-group", "T", "--ungrouped"]
+    with pytest.raises(InputError, match="A helpdesk does not apply"):
+        run("helpdesk", "init", copy, *words)
+    assert (copy / "policy.yaml").read_text() == before
+
+
+def test_a_subject_that_the_fit_left_out_stays_out(small, tmp_path):
+    file = write(tmp_path / "posts.csv", [("subject", "text", "label"), *(("Hello", *it) for it in small)])
+    options = {"none_label": "fine", "estimate": True, "max_missed": "10%", "text_columns": ["text"]}
+    fitted = Router.fit(file, preset="moderation", **options).folder.manifest.columns
+    assert read_posts(file, Layout(fitted=fitted)).text_columns == ("text",)
+
+
+def test_columns_of_categories_are_read_with_a_subject_that_the_fit_lacked(screen, tmp_path):
+    file = write(tmp_path / "posts.csv", [("subject", "text", "logins"), ("a", "b", 1)])
+    layout = Layout(categories=["logins"], fitted=screen.folder.manifest.columns)
+    assert read_posts(file, layout).examples[0].text == "a\n\nb"

@@ -46,7 +46,12 @@ def ask(
     ] = None,
     model: Annotated[
         str | None,
-        typer.Option(help="A hub name, a folder, or the server's name for it.", show_default=DEFAULT_MODEL),
+        typer.Option(
+            "--model",
+            "--llm-model",
+            help="A hub name, a folder, or the server's name for it.",
+            show_default=DEFAULT_MODEL,
+        ),
     ] = None,
     question: Annotated[str | None, typer.Option(help="One question, in place of a file.")] = None,
     option: Annotated[list[str] | None, typer.Option(help="An option. Give it once for each.")] = None,
@@ -135,7 +140,7 @@ def _answered(file: str) -> list[Question]:
     known = [question for question in read_questions(file) if question.right is not None]
     if len(known) < FEWEST_TO_CALIBRATE:
         raise InputError(
-            f'{file} has {len(known)} questions with an "answer", and a temperature needs at least '
+            f'{file} has an "answer" for {len(known)} of its questions, and a temperature needs at least '
             f"{FEWEST_TO_CALIBRATE}. Add more, or give --temperature."
         )
     return known

@@ -9,7 +9,6 @@ import typer
 from triage_router.cli.arguments import AsJson, Folder, MaxBlocked, MaxError, MaxMissed
 from triage_router.cli.audit_status import audit_lines, read_audits
 from triage_router.cli.service_options import Data, Namespace, RedisUrl
-from triage_router.policies.errors import InputError
 
 if TYPE_CHECKING:
     from triage_router.budget import Forecast
@@ -22,7 +21,9 @@ def policy(
     max_error: MaxError = None,
     max_missed: MaxMissed = None,
     max_blocked: MaxBlocked = None,
-    write: Annotated[bool, typer.Option("--write", help="Apply the budget, and certify it.")] = False,
+    write: Annotated[
+        bool, typer.Option("--write", help="Apply and certify the budget given, or else the policy's own.")
+    ] = False,
     redis: RedisUrl = None,
     data: Data = None,
     namespace: Namespace = "default",
@@ -41,7 +42,7 @@ def policy(
         moderation.policy(opened, max_error, max_missed, max_blocked, audits, write=write, as_json=as_json)
         return
     if write and max_error is None:
-        raise InputError("--write applies a budget. Name one, for example: --max-error 0.02 --write")
+        max_error = opened.plan.policy.max_error
     if max_error is not None and write:
         opened = write_budget(opened, max_error)
     elif max_error is not None:

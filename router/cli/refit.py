@@ -84,7 +84,7 @@ def refit(
                 alarmed = report_audits(store, opened.plan.policy, None).alarmed
                 if waiting := sum(job.audit for job in walk(store, "review")):
                     progress.note(
-                        f"{waiting:,} audits still wait. If they are the hard ones, the rest flatter."
+                        f"Audits that still wait: {waiting:,}. If they are the hard ones, the rest flatter."
                     )
             verdicts = read_verdicts(
                 opened,
@@ -171,6 +171,7 @@ def _as_json(old: "RouterFolder", done: "Refit | None", promoted: bool) -> str:
 
 
 def _as_text(path: Path, done: "Refit | None", promoted: bool) -> str:
+    from triage_router.files.phrases import counted
     from triage_router.history import CANDIDATE
     from triage_router.summary import standing, wrap
 
@@ -178,7 +179,7 @@ def _as_text(path: Path, done: "Refit | None", promoted: bool) -> str:
         return "The verdicts hold nothing that this version has not learned. Nothing was changed."
     old, new = done.old, done.new
     learned = (
-        f"learned from {done.learned:,} verdicts"
+        f"learned from {counted(done.learned, 'verdict')}"
         if done.learned
         else "has the same examples, and new thresholds"
     )
@@ -195,6 +196,7 @@ def _as_text(path: Path, done: "Refit | None", promoted: bool) -> str:
 
 def _side_by_side(done: "Refit") -> list[str]:
     from triage_router.cli.terminal import table
+    from triage_router.files.phrases import counted
     from triage_router.summary import percent, wrap
 
     compared = done.comparison
@@ -212,7 +214,7 @@ def _side_by_side(done: "Refit") -> list[str]:
     kind = "fresh random" if done.fresh else "earlier certify"
     parts = [
         f"On {compared.messages:,} {kind} messages that neither trained on:\n{table(header, rows)}\n"
-        f"  The new one fixes {compared.fixed:,} suggestions and breaks {compared.broken:,}."
+        f"  The new one fixes {counted(compared.fixed, 'suggestion')} and breaks {compared.broken:,}."
     ]
     budget = done.old.plan.policy.max_error
     if compared.old.error_interval[0] > budget:

@@ -11,6 +11,7 @@ import typer
 from triage_router.cli import service_options as shared
 from triage_router.cli.arguments import Folder
 from triage_router.cli.service_options import duration, lasting, option
+from triage_router.helpdesk import credentials
 from triage_router.policies.errors import InputError
 from triage_router.service.settings import ApiSettings, WorkerSettings
 
@@ -98,7 +99,7 @@ def serve(
         queue_deadline=queue_deadline,
         ask_model=ask_model,
         callback_url=callback_url,
-        callback_secret=os.environ.get("TRIAGE_CALLBACK_SECRET", "").strip(),
+        callback_secret=credentials.optional("TRIAGE_CALLBACK_SECRET"),
         key=_read_key(key_file),
     )
     if not settings.key and not is_loopback(host):

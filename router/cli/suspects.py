@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from triage_router.cli.arguments import LabelColumn, TextColumns
+from triage_router.cli.arguments import AsJson, LabelColumn, TextColumns
 from triage_router.cli.labels import LabelMapFile
 
 if TYPE_CHECKING:
@@ -30,6 +30,7 @@ def suspects(
     form: Annotated[
         Format, typer.Option("--format", case_sensitive=False, help="csv leaves out the pairs.")
     ] = Format.table,
+    as_json: AsJson = False,
     top: Annotated[
         int | None,
         typer.Option(
@@ -52,6 +53,7 @@ def suspects(
     from triage_router.policies.vocabulary import Example
     from triage_router.shortlist.export import prepare_encoder
 
+    form = Format.json if as_json else form
     policy, mapping = read_preset("fast"), LabelMap.read(label_map)
     found = read_examples(examples, text_columns=text_columns or (), label_column=label_column)
     with TerminalProgress() as progress:

@@ -53,7 +53,7 @@ def standing(folder: RouterFolder) -> str:
         source = "set by hand" if evidence.basis == "by_hand" else f"estimated so that {promises}"
         return f"Not certified: the thresholds are {source}, and nothing proves them. Out of sample, {seen}."
     uses = count_uses(folder.path, folder.manifest.certify_split)
-    again = f" These posts have been tested on {uses} times, and each test adds its risk." * (uses > 1)
+    again = f" These posts have been used in {uses} tests, and each test adds its risk." * (uses > 1)
     return (
         f"Certified: {promises} (together, with {1 - RISK:.0%} confidence).\n"
         f"Of the distinct posts that were kept apart to check this, {seen}. The bounds hold however common "

@@ -4,7 +4,7 @@ max_error: 0.02
 # A policy inherits nothing from the presets, so these three repeat theirs.
 clean_mail: true
 park: [auto_replies, bounces, own_notes]
-early_exit: 0.97
+early_exit: 0.98
 tiers:
   - name: small
     kind: head

@@ -2,27 +2,26 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 
-from triage_router.models.kernel_ridge import Kernel, solve
+from triage_router.models.kernel_ridge import Kernel, copies, solve
 from triage_router.models.tier import Query
 from triage_router.policies.calibration import Array
 from triage_router.policies.progress import Progress
 from triage_router.policies.results import Result, Scores
 from triage_router.policies.tier_spec import HeadSpec
-from triage_router.shortlist.encoder import Encoder, unit
+from triage_router.shortlist.cosines import as_stored
+from triage_router.shortlist.encoder import Encoder
 from triage_router.shortlist.index import Shortlist, embed_entries
 from triage_router.shortlist.linear import LinearModel
+from triage_router.shortlist.space import Space
 
 _SHARPNESS = {"embedding": 2.0, "ngrams": 1.0}
 """Each view's kernel is exp(sharpness * (similarity - 1))."""
 _SPARSE = 16
-_MIDDLE = 0.7
-"""The weight of the encoder's middle layer, which keeps details of wording that the last one drops."""
 
 
 def _kernel(view: str, similarity: Array) -> Array:
@@ -42,9 +41,8 @@ class Head:
     shortlist: Shortlist
     place: Mapping[str, int]
     """Each label's position in the router's label list."""
-    encoder: Encoder
-    layers: Array
-    """The encoder's, for each entry."""
+    space: Space
+    """The shortlist's, unless the head has an encoder of its own."""
     arrays: dict[str, Array]
     """Per view, its weights. `rows` are the entries that they multiply, and `columns` each label's column."""
     linear: bool
@@ -66,8 +64,10 @@ class Head:
     ) -> Self:
         """`tune` are the entries that will be scored as if they and their copies had been left out."""
         entries = shortlist.entries
-        layers = embed_entries(encoder, entries, known, progress) if encoder else shortlist.layers
-        head = cls(shortlist, place, encoder or shortlist.encoder, layers, {}, _is_linear(spec, shortlist))
+        space = shortlist.space
+        if encoder:
+            space = Space(encoder, entries, embed_entries(encoder, entries, known, progress))
+        head = cls(shortlist, place, space, {}, _is_linear(spec, shortlist))
         learned = np.unique(entries.label[entries.group >= 0])
         if not len(learned):
             return head
@@ -75,13 +75,7 @@ class Head:
         columns = np.full(len(place), -1)
         columns[learned] = np.arange(len(learned))
         used = np.flatnonzero(columns[entries.label] >= 0)
-        members: dict[int, list[int]] = {}
-        for row, group in enumerate(entries.group[used].tolist()):
-            members.setdefault(group, []).append(row)
-        groups = [
-            np.array(sorted(members[entries.group[entry]], key=lambda row: used[row] != entry))
-            for entry in tune
-        ]
+        groups = copies(entries.group[used], np.searchsorted(used, tune).tolist())
         for view in ("embedding", "ngrams") if spec.ngrams and not head.linear else ("embedding",):
             progress.start(f"Fitting {spec.name} on the {view}")
             solution = solve(head._entry_kernel(view, used), columns[entries.label[used]], groups, seed)
@@ -89,35 +83,12 @@ class Head:
             head.left_out[view] = dict(zip(tune, solution.left_out, strict=True))
         return head
 
-    @cached_property
-    def _centre(self) -> Array:
-        return np.asarray(self.layers[:, -1].mean(axis=0))
-
-    @cached_property
-    def _vectors(self) -> Array:
-        return self._blend(self.layers)
-
-    @cached_property
-    def _middle(self) -> float:
-        """With no examples, messages meet only names, and there the last layer is the better guide."""
-        blends = self.layers.shape[1] > 1 and (self.shortlist.entries.group >= 0).any()
-        return float(_MIDDLE * (1 - self.encoder.baseline) ** 0.5) if blends else 0.0
-
-    def _blend(self, layers: Array) -> Array:
-        return unit(layers[:, 0] + self._middle * unit(layers[:, -1] - self._centre))
-
-    def _similarity(self, vectors: Array, others: Array) -> Array:
-        """Of blended vectors, with unrelated texts near 0."""
-        baseline = self.encoder.baseline / (1 + self._middle**2)
-        cosines: Array = vectors @ others.T
-        cosines -= baseline
-        cosines /= 1 - baseline
-        return cosines
-
     def _entry_kernel(self, view: str, used: Array) -> Kernel:
+        vectors = as_stored(self.space.blend(self.space.layers[used]))
+
         def kernel(rows: Array, others: Array) -> Array:
             if view == "embedding":
-                return _kernel(view, self._similarity(self._vectors[used[rows]], self._vectors[used[others]]))
+                return _kernel(view, self.space.rescale(vectors[rows] @ vectors[others].T))
             texts = [self.shortlist.entries.texts[entry] for entry in used[rows]]
             return _kernel(view, self.shortlist.compare_words(texts).take(used[others], axis=1))
 
@@ -127,21 +98,18 @@ class Head:
     def load(cls, folder: Path, spec: HeadSpec, shortlist: Shortlist, place: Mapping[str, int]) -> Self:
         with np.load(folder / "head.npz") as stored:
             arrays = dict(stored)
-        linear = _is_linear(spec, shortlist)
-        if spec.encoder is None:
-            return cls(shortlist, place, shortlist.encoder, shortlist.layers, arrays, linear)
-        return cls(shortlist, place, Encoder.load(folder / "encoder"), arrays.pop("layers"), arrays, linear)
+        space = shortlist.space if spec.encoder is None else Space.load(folder, shortlist.entries)
+        return cls(shortlist, place, space, arrays, _is_linear(spec, shortlist))
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True)
-        own = {"layers": self.layers} if self._has_own_encoder else {}
-        np.savez(folder / "head.npz", allow_pickle=False, **self.arrays, **own)
-        if own:
-            self.encoder.save(folder / "encoder")
+        np.savez(folder / "head.npz", allow_pickle=False, **self.arrays)
+        if self._has_own_encoder:
+            self.space.save(folder)
 
     @property
     def _has_own_encoder(self) -> bool:
-        return self.layers is not self.shortlist.layers
+        return self.space is not self.shortlist.space
 
     def score(self, batch: Sequence[Query]) -> list[Result]:
         if not self.arrays and not self._has_own_encoder:
@@ -165,11 +133,12 @@ class Head:
         texts = [query.text for query in batch]
         features = [query.features for query in batch if query.features is not None]
         at_hand = len(features) == len(batch)
-        if at_hand and not self._has_own_encoder:
-            layers = np.stack([each.layers for each in features])
+        if not at_hand or self._has_own_encoder:
+            similarity = {"embedding": self.space.similarity(self.space.encoder.encode(texts).layers)}
+        elif features[0].similarity is None:
+            similarity = {"embedding": self.space.similarity(np.stack([each.layers for each in features]))}
         else:
-            layers = self.encoder.encode(texts).layers
-        similarity = {"embedding": self._similarity(self._blend(layers), self._vectors)}
+            similarity = {"embedding": np.array([each.similarity for each in features])}
         if "ngrams" in self.arrays or self.linear:
             words = [each.words for each in features] if at_hand else self.shortlist.compare_words(texts)
             similarity["ngrams"] = np.asarray(words)
@@ -203,7 +172,7 @@ class Head:
             texts = [self.shortlist.entries.texts[entry] for entry in examples]
             views["linear"] = self.shortlist.compare_words(texts, examples)
         if self._has_own_encoder:
-            similarity = self._similarity(self._vectors[examples], self._vectors)
+            similarity = self.space.similarity(self.space.layers[examples])
             similarity[self.shortlist.entries.hidden(examples)] = -1
             views["similarity"] = self.shortlist.entries.best_per_label(similarity)
         return views

@@ -32,6 +32,14 @@ class Solution:
     """For each group asked about, the scores of its first row from a fit without the group."""
 
 
+def copies(groups: Array, rows: Sequence[int]) -> list[Array]:
+    """For each of `rows`, the rows that share its value in `groups`, with itself first."""
+    members: dict[int, list[int]] = {}
+    for row, group in enumerate(groups.tolist()):
+        members.setdefault(group, []).append(row)
+    return [np.array(sorted(members[groups[row]], key=lambda other: other != row)) for row in rows]
+
+
 def solve(
     kernel: Kernel, targets: Array, groups: Sequence[Array], seed: int, exact_rows: int = EXACT_ROWS
 ) -> Solution:

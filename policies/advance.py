@@ -59,14 +59,16 @@ def judge(
     sure = confidence >= threshold
     last = position == len(policy.tiers) - 1
     passes = confidence < (-np.inf if last else np.inf if limit is None else limit)
-    verdict = np.where(sure, Verdict.CONFIDENT, Verdict.UNSURE)
-    verdict = np.where(held, Verdict.LABEL_HELD, verdict)
-    verdict = np.where(none, Verdict.OUT_OF_SCOPE, verdict)
-    verdict = np.where(passes > sure, Verdict.NEXT, verdict)
+    # On one message, numpy would take longer than all the rest of this function.
+    where: Any = np.where if isinstance(confidence, np.ndarray) else lambda test, yes, no: yes if test else no
+    verdict = where(sure, Verdict.CONFIDENT, Verdict.UNSURE)
+    verdict = where(held, Verdict.LABEL_HELD, verdict)
+    verdict = where(none, Verdict.OUT_OF_SCOPE, verdict)
+    verdict = where(passes > sure, Verdict.NEXT, verdict)
     for value, gate in ((familiarity, scope.min_familiarity), (support, scope.min_support)):
         if gate is not None:
-            verdict = np.where(value < gate, Verdict.OUT_OF_SCOPE, verdict)
-    return np.where(readable, verdict, Verdict.UNREADABLE)
+            verdict = where(value < gate, Verdict.OUT_OF_SCOPE, verdict)
+    return where(readable, verdict, Verdict.UNREADABLE)
 
 
 def threshold_for(policy: Policy, position: int, label: str | None) -> float | None:
@@ -86,7 +88,9 @@ def exits_early(policy: Policy, confidence: Array, bars: Array) -> Array:
     threshold = policy.tiers[0].threshold
     if policy.early_exit is None or threshold is None:
         return np.zeros(len(confidence), bool)
-    return np.asarray(confidence >= np.maximum(np.where(np.isnan(bars), threshold, bars), policy.early_exit))
+    # Early errors beyond the budget would be paid for with a stricter threshold on all the other messages.
+    least = max(policy.early_exit, 1 - policy.max_error)
+    return np.asarray(confidence >= np.maximum(np.where(np.isnan(bars), threshold, bars), least))
 
 
 def advance(state: State, result: Result, plan: Plan, ms: float = 0.0) -> State:

@@ -1,7 +1,7 @@
-"""How sure the linear model is of a message, from its words alone."""
+"""How sure the router is of a message from its words alone."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -29,6 +29,11 @@ class Reading:
         return type(self)(self.scores[list(rows)], self.known[list(rows)], self.length[list(rows)])
 
 
+def _as_margins(gist: Array) -> Array:
+    """From 0 and 1 to the linear model's -1 and 1."""
+    return np.asarray(2 * gist - 1)
+
+
 def _signs(scores: Array) -> Array:
     """A constant, the best score and the second."""
     best = np.sort(scores, axis=1)
@@ -47,20 +52,31 @@ class EarlyExit:
 
     Scores are divided by a text's length, so without the last a lone "account" would be the surest of all.
     """
+    gist: float = 0.0
+    """The share of the word vectors' scores in the blend. The linear model's have the rest."""
 
     @classmethod
-    def fit(cls, reading: Reading, truth: Array, in_scope: Array, share: float) -> Self:
-        """On out-of-sample scores. Each gate holds back `share` of the messages that the model is sure of."""
+    def fit(cls, linear: Reading, gist: Array, truth: Array, in_scope: Array, share: float) -> Self:
+        """On out-of-sample scores. Each gate holds back `share` of the messages that the blend is sure of."""
+        views = {"linear": linear.scores, "embedding": _as_margins(gist)}
+        weights = fit_weights(np.zeros_like(gist), views, truth).weights
+        scale = max(sum(weights.values()), 1e-6)
+        unfitted = cls(scale, (), -np.inf, 0, gist=weights["embedding"] / scale)
+        reading = unfitted.blend(linear, gist)
         scores = reading.scores
-        scale = fit_weights(np.zeros_like(scores), {"linear": scores}, truth).weight("linear")
         right = (scores.argmax(axis=1) == truth).astype(float)
         confidence = tuple(fit_logistic(_signs(scores), right, _PRIOR, _PULL).tolist())
-        sure = in_scope & (cls(scale, confidence, -np.inf, 0).chance(reading) >= _GATED_ABOVE)
-        lows = [
+        ungated = replace(unfitted, confidence=confidence)
+        sure = in_scope & (ungated.chance(reading) >= _GATED_ABOVE)
+        min_score, min_known, min_length = [
             float(np.quantile(values[sure] if sure.any() else values, share, method="lower"))
             for values in (scores.max(axis=1), reading.known, reading.length)
         ]
-        return cls(scale, confidence, *lows)
+        return replace(ungated, min_score=min_score, min_known=min_known, min_length=min_length)
+
+    def blend(self, linear: Reading, gist: Array) -> Reading:
+        scores = (1 - self.gist) * linear.scores + self.gist * _as_margins(gist)
+        return Reading(scores, linear.known, linear.length)
 
     def chance(self, reading: Reading) -> Array:
         """That the best label is right, or 0 where a gate holds the message back."""

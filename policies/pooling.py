@@ -35,7 +35,7 @@ class Pooling:
     carry: float = 1.0
     """The weight of the scores so far."""
     weights: dict[str, float] = field(default_factory=dict)
-    confidence: tuple[float, ...] = (0.0, 1.0, 0.0, -2.0, 0.0, 0.0)
+    confidence: tuple[float, ...] = (0.0, 1.0, 0.0, -2.0, 0.0, 0.0, 0.0)
     """Logistic coefficients for the signs that `read` gives."""
 
     def weight(self, view: str) -> float:
@@ -53,7 +53,7 @@ class Pooling:
         """The signs of being right, given the places of the two likeliest candidates.
 
         They are the top probability's log odds, the margin, "none of these", the lead that this tier alone
-        gives the first, and familiarity. The earlier scores help to rank, but say less about who is right.
+        gives the first, familiarity and length. The earlier scores help to rank, but say less about who is right.
         """
         best, next_best = math.exp(pooled[first]), math.exp(pooled[second])
         top = min(max(best * (1 - state.outside), 1e-6), 1 - 1e-6)
@@ -64,7 +64,9 @@ class Pooling:
         )
         # Centred and stretched, so that the pull towards the starting weights treats it like the others.
         familiar = 10 * (state.familiarity - 0.8)
-        return (1.0, math.log(top / (1 - top)), best - next_best, scores.none, lead, familiar)
+        # Capped, so that a message far longer than the examples gains nothing by it.
+        length = math.log(min(max(len(state.text), 10), 100) / 50)
+        return (1.0, math.log(top / (1 - top)), best - next_best, scores.none, lead, familiar, length)
 
     def chance(self, signs: Sequence[float]) -> float:
         # A router from a release with fewer signs has no weight for the later ones.

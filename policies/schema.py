@@ -101,7 +101,7 @@ class Policy(Section):
         None,
         gt=0,
         le=1,
-        description="The first tier skips the encoder where words alone reach this confidence, and its threshold.",
+        description="The first tier skips the encoder where words alone reach this confidence, and 1 - max_error.",
         json_schema_extra=DECIDING,
     )
     out_of_scope: ScopeSpec = ScopeSpec()

@@ -1,9 +1,11 @@
 """Runs messages through the shortlist and the tiers. Fitting and routing both go this way."""
 
 import logging
+import math
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,6 +13,7 @@ import numpy as np
 from triage_router.mail.screening import screen
 from triage_router.manifest import FittedLabel
 from triage_router.message import Message
+from triage_router.models.gist import Gist
 from triage_router.models.tier import Candidate, Query, Tier
 from triage_router.policies.advance import Plan, advance
 from triage_router.policies.calibration import log_softmax
@@ -20,11 +23,15 @@ from triage_router.policies.state import State
 from triage_router.policies.text import read_part
 from triage_router.policies.tier_spec import HeadSpec
 from triage_router.policies.vocabulary import MAX_TEXT_CHARACTERS
+from triage_router.shortlist.cores import core_count, one_core_products, spread
 from triage_router.shortlist.features import Features
 from triage_router.shortlist.index import Lookup, Shortlist
 from triage_router.skimming import Skimmer
 
 BATCH = 512
+_MOST_AT_ONCE = 4
+"""Batches in the first tier. Their Python takes turns, so more would only take memory."""
+_FEWEST_TO_SPLIT = 64
 _log = logging.getLogger(__name__)
 
 
@@ -38,6 +45,8 @@ class Cascade:
     size: int
     plan: Plan
     tiers: Sequence[Tier]
+    gist: Gist | None = field(default=None, kw_only=True)
+    """A router with an early exit has one."""
 
     @cached_property
     def place(self) -> dict[str, int]:
@@ -53,13 +62,24 @@ class Cascade:
 
     def run(self, messages: Sequence[Message]) -> list[State]:
         """Each message's finished state."""
+        # While one batch is in Python, another's products have the other cores.
+        at_once = min(core_count(), _MOST_AT_ONCE) if self._starts_with_head else 1
+        count = (
+            min(math.ceil(len(messages) / BATCH / at_once) * at_once, len(messages) // _FEWEST_TO_SPLIT) or 1
+        )
+        batches = [
+            messages[len(messages) * at // count : len(messages) * (at + 1) // count] for at in range(count)
+        ]
         finished = []
-        for start in range(0, len(messages), BATCH):
-            states = self.begin([self.admit(message) for message in messages[start : start + BATCH]])
+        for states in spread("routing", lambda it: self.begin(list(map(self.admit, it))), batches, at_once):
             for position in range(1, len(self.tiers)):
                 states = self.step(states, position)
             finished += states
         return finished
+
+    @property
+    def _starts_with_head(self) -> bool:
+        return isinstance(self.plan.policy.tiers[0], HeadSpec)
 
     def admit(self, message: Message) -> State:
         """The state before any model. It is finished already if a rule applies, or the text is empty or too long."""
@@ -81,17 +101,21 @@ class Cascade:
         waiting = [state for state in states if state.reason is None]
         if not waiting:
             return list(states)
-        started = time.perf_counter()
-        if reading := self.shortlist.read([state.text for state in waiting]):
-            ms = (time.perf_counter() - started) * 1000 / len(waiting)
-            skimmed = self.skimmer.skim(waiting, reading, ms)
-            states, waiting = _merge(states, skimmed), [state for state in skimmed if state.reason is None]
-            if not waiting:
-                return states
-            reading = reading.take([at for at, state in enumerate(skimmed) if state.reason is None])
-        features = self.shortlist.features([state.text for state in waiting], reading=reading)
-        listed = self.rank(waiting, self.look_up(features), [each.readable for each in features])
-        return _merge(states, self._advance(listed, 0, features))
+        with one_core_products() if self._starts_with_head else nullcontext():
+            started, texts = time.perf_counter(), [state.text for state in waiting]
+            reading = self.shortlist.read(texts)
+            if reading and self.gist and self.plan.early:
+                blended = self.plan.early.blend(reading, self.gist.score(texts))
+                ms = (time.perf_counter() - started) * 1000 / len(waiting)
+                skimmed = self.skimmer.skim(waiting, blended, ms)
+                left = [at for at, state in enumerate(skimmed) if state.reason is None]
+                states, waiting = _merge(states, skimmed), [skimmed[at] for at in left]
+                if not waiting:
+                    return states
+                reading = reading.take(left)
+            features = self.shortlist.features([state.text for state in waiting], reading=reading)
+            listed = self.rank(waiting, self.look_up(features), [each.readable for each in features])
+            return _merge(states, self._advance(listed, 0, features))
 
     def step(self, states: Sequence[State], position: int) -> list[State]:
         waiting = [state for state in states if state.reason is None]

@@ -2,6 +2,7 @@
 
 from triage_router.cascade import Cascade
 from triage_router.folder import RouterFolder, readable
+from triage_router.models.gist import Gist
 from triage_router.models.head import Head
 from triage_router.models.server_slots import Slots
 from triage_router.models.tier import Tier
@@ -23,6 +24,7 @@ def load_cascade(folder: RouterFolder, slots: Slots | None = None) -> Cascade:
     place = {name: index for index, name in enumerate(manifest.names)}
     with readable(folder.path):
         shortlist = Shortlist.load(path)
+        gist = Gist.load(path) if manifest.early else None
         tiers = [
             Head.load(path / "tiers" / spec.name, spec, shortlist, place)
             if isinstance(spec, HeadSpec)
@@ -30,7 +32,9 @@ def load_cascade(folder: RouterFolder, slots: Slots | None = None) -> Cascade:
             for spec in policy.tiers
         ]
     size = policy.shortlist.size or manifest.shortlist_size
-    return Cascade(manifest.version, manifest.labels, shortlist, manifest.shortlist, size, folder.plan, tiers)
+    return Cascade(
+        manifest.version, manifest.labels, shortlist, manifest.shortlist, size, folder.plan, tiers, gist=gist
+    )
 
 
 def language_tier(

@@ -5,7 +5,7 @@ transformers is installed. It takes sequences of one length, with no padding. Ac
 scales that are fixed at export, so a message's vector is the same to the bit whatever its neighbours.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -18,6 +18,7 @@ from triage_router.policies.calibration import Array
 WEIGHT_RANGE = 63
 _OUTLIERS = 16
 _OUTLYING = 5.0
+_HEADROOM = 1.25
 
 RANGE_TEXTS = (
     "ok",
@@ -105,10 +106,19 @@ def build_graph(model: Any, window: int, ranges: dict[str, Array]) -> bytes:
         widened = graph.fused("Gelu", graph.linear(hidden, up))
         hidden = graph.add_and_norm(graph.linear(widened, down), hidden, last_norm)
         layers.append(hidden)
-    return graph.finish(list(dict.fromkeys([hidden, layers[(len(layers) - 1) // 2]])))
+    outputs = dict.fromkeys([hidden, layers[(len(layers) - 1) // 2]], ("texts", "tokens", None))
+    return graph.finish(helper.make_tensor_value_info("ids", TensorProto.INT64, ["texts", "tokens"]), outputs)
 
 
-def _quantise(rows: Array, limit: int) -> tuple[Array, Array]:
+def build_product(vectors: Array) -> bytes:
+    """Unit vectors in, their products with each of `vectors` out."""
+    graph, reach = _Graph({}, {}, 0), _HEADROOM * max(float(np.abs(vectors).max()), 1e-6)
+    product = graph.product("queries", -reach, reach, vectors, np.zeros(len(vectors), np.float32))
+    queries = helper.make_tensor_value_info("queries", TensorProto.FLOAT, ["texts", vectors.shape[1]])
+    return graph.finish(queries, {product: ("texts", None)})
+
+
+def quantise(rows: Array, limit: int) -> tuple[Array, Array]:
     scale = np.maximum(np.abs(rows).max(axis=1), 1e-12) / limit
     return np.round(rows / scale[:, None]).astype(np.int8), scale.astype(np.float32)
 
@@ -143,7 +153,7 @@ class _Graph:
         )
 
     def embed(self, length: str, start: int, window: int) -> str:
-        words, scale = _quantise(self._weights["embeddings.word_embeddings.weight"], 127)
+        words, scale = quantise(self._weights["embeddings.word_embeddings.weight"], 127)
         looked_up = self.node("Cast", self.node("Gather", self.constant(words), "ids"), to=TensorProto.FLOAT)
         scaled = self.node("Mul", looked_up, self.node("Gather", self.constant(scale[:, None]), "ids"))
         places = self._weights["embeddings.position_embeddings.weight"][start : start + window]
@@ -171,16 +181,20 @@ class _Graph:
         largest = np.argsort(reach)[-_OUTLIERS:]
         apart = (reach >= reach[largest[0]]) & (reach.max() > _OUTLYING * reach[largest[0]])
         low, high = float(ranges[0, ~apart].min()), max(float(ranges[1, ~apart].max()), 1e-6)
-        step = self.constant(np.array((high - low) / 255, np.float32))
-        zero = self.constant(np.array(round(-low / (high - low) * 255), np.uint8))
-        rounded = self.node("QuantizeLinear", source, step, zero)
-        rows, scale = _quantise(whole * ~apart, WEIGHT_RANGE)
-        weights, scales, shift = map(self.constant, (rows.T, scale, bias))
-        product = self.fused("MatMulIntegerToFloat", rounded, weights, step, scales, zero, "", shift)
+        product = self.product(source, low, high, whole * ~apart, bias)
         if not apart.any():
             return product
         outliers = self.node("Gather", source, self.constant(np.flatnonzero(apart)), axis=2)
         return self.node("Add", product, self.node("MatMul", outliers, self.constant(whole[:, apart].T)))
+
+    def product(self, source: str, low: float, high: float, matrix: Array, bias: Array) -> str:
+        """`source`, rounded on the range from `low` to `high`, times each row of `matrix`."""
+        step = self.constant(np.array((high - low) / 255, np.float32))
+        zero = self.constant(np.array(round(-low / (high - low) * 255), np.uint8))
+        rounded = self.node("QuantizeLinear", source, step, zero)
+        rows, scale = quantise(matrix, WEIGHT_RANGE)
+        weights, scales, shift = map(self.constant, (rows.T, scale, bias))
+        return self.fused("MatMulIntegerToFloat", rounded, weights, step, scales, zero, "", shift)
 
     def add_and_norm(self, source: str, skip: str, name: str) -> str:
         gain, shift = (self.constant(self._weights[f"{name}.{part}"]) for part in ("weight", "bias"))
@@ -188,16 +202,8 @@ class _Graph:
             "LayerNormalization", self.node("Add", source, skip), gain, shift, epsilon=self._epsilon
         )
 
-    def finish(self, outputs: list[str]) -> bytes:
-        graph = helper.make_graph(
-            self._nodes,
-            "encoder",
-            [helper.make_tensor_value_info("ids", TensorProto.INT64, ["texts", "tokens"])],
-            [
-                helper.make_tensor_value_info(name, TensorProto.FLOAT, ["texts", "tokens", None])
-                for name in outputs
-            ],
-            self._constants,
-        )
+    def finish(self, source: Any, outputs: Mapping[str, Sequence[str | None]]) -> bytes:
+        results = [helper.make_tensor_value_info(name, TensorProto.FLOAT, it) for name, it in outputs.items()]
+        graph = helper.make_graph(self._nodes, "encoder", [source], results, self._constants)
         opsets = [helper.make_opsetid("", 18), helper.make_opsetid("com.microsoft", 1)]
         return bytes(helper.make_model(graph, opset_imports=opsets, ir_version=9).SerializeToString())

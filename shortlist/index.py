@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-import faiss
 import numpy as np
 
 from triage_router.policies.calibration import Array
@@ -18,11 +17,13 @@ from triage_router.shortlist.entries import Entries
 from triage_router.shortlist.features import Features
 from triage_router.shortlist.linear import LinearModel
 from triage_router.shortlist.ngrams import NgramIndex
+from triage_router.shortlist.space import Space
 
 WIDEST = 200
 """The most candidates that a message can have."""
-_NEIGHBOURS = 256
 _MOST_UNKNOWN = 0.5
+_CLOSEST = 8
+"""The entries among which the most familiar is sought."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,38 +42,18 @@ class Lookup:
         return cls(np.vstack([part.labels for part in parts]), views, familiarity)
 
 
-class _Neighbours:
-    """A FAISS index over some of the entries."""
-
-    def __init__(self, vectors: Array, entries: Array) -> None:
-        self._entries = entries
-        self._index = faiss.IndexFlatIP(vectors.shape[1])
-        self._index.add(vectors[entries])
-
-    def best_per_label(self, queries: Array, owners: Array, hidden: Array | None) -> Array:
-        """A label with no entry among the neighbours gets the farthest neighbour's cosine, its upper bound."""
-        # Asking for more than the index holds would pad the answer with -1.
-        count = min(_NEIGHBOURS, len(self._entries))
-        if not count:
-            return np.full((len(queries), owners[-1] + 1), -1, np.float32)
-        cosines, found = self._index.search(queries, count)
-        found, rows = self._entries[found], np.arange(len(queries))[:, None]
-        floor = cosines[:, -1:] if count < len(self._entries) else np.full((len(queries), 1), -1, np.float32)
-        best = np.repeat(floor, owners[-1] + 1, axis=1)
-        if hidden is not None:
-            cosines[hidden[rows, found]] = -1
-        np.maximum.at(best.ravel(), (rows * best.shape[1] + owners[found]).ravel(), cosines.ravel())
-        return best
-
-
 class Shortlist:
-    def __init__(
-        self, encoder: Encoder, entries: Entries, layers: Array, words: NgramIndex | LinearModel
-    ) -> None:
-        self.encoder, self.entries, self.layers, self.words = encoder, entries, layers, words
-        self.vectors = vectors = layers[:, 0]
-        self._names = _Neighbours(vectors, np.flatnonzero(entries.group < 0))
-        self._examples = _Neighbours(vectors, np.flatnonzero(entries.group >= 0))
+    def __init__(self, space: Space, entries: Entries, words: NgramIndex | LinearModel) -> None:
+        self.space, self.entries, self.words = space, entries, words
+        self.encoder, self.layers, self.vectors = space.encoder, space.layers, space.layers[:, 0]
+        self._names = np.flatnonzero(entries.group < 0)
+        self._name_starts = np.searchsorted(self._names, entries.starts[:-1])
+        self._indexes = []
+        if len(self._name_starts) > WIDEST:
+            from triage_router.shortlist.neighbours import Neighbours
+
+            examples = np.flatnonzero(entries.group >= 0)
+            self._indexes = [Neighbours(self.vectors, self._names), Neighbours(self.vectors, examples)]
 
     @classmethod
     def build(
@@ -85,29 +66,27 @@ class Shortlist:
         linear: bool = False,
     ) -> Self:
         """`known` holds the layers that this encoder gave earlier. `linear` asks for that model, where it suits."""
-        layers = embed_entries(encoder, entries, known, progress)
+        space = Space(encoder, entries, embed_entries(encoder, entries, known, progress))
         if linear and (model := LinearModel.fit(entries, progress)):
-            return cls(encoder, entries, layers, model)
+            return cls(space, entries, model)
         progress.start("Counting n-grams")
-        return cls(encoder, entries, layers, NgramIndex.build(entries.texts))
+        return cls(space, entries, NgramIndex.build(entries.texts))
 
     @classmethod
     def load(cls, folder: Path) -> Self:
         texts = json.loads((folder / "entries.json").read_text(encoding="utf-8"))
         with np.load(folder / "entries.npz") as stored:
-            entries, layers = Entries(texts, stored["label"], stored["group"]), stored["layers"]
-        encoder = Encoder.load(folder / "encoder")
+            entries = Entries(texts, stored["label"], stored["group"])
+        space = Space.load(folder, entries)
         if (folder / "linear.npz").exists():
-            return cls(encoder, entries, layers, LinearModel.load(folder))
+            return cls(space, entries, LinearModel.load(folder))
         with np.load(folder / "ngrams.npz") as stored:
-            return cls(encoder, entries, layers, NgramIndex.from_arrays(stored, len(entries)))
+            return cls(space, entries, NgramIndex.from_arrays(stored, len(entries)))
 
     def save(self, folder: Path) -> None:
-        self.encoder.save(folder / "encoder")
+        self.space.save(folder)
         (folder / "entries.json").write_text(json.dumps(self.entries.texts), encoding="utf-8")
-        np.savez(
-            folder / "entries.npz", label=self.entries.label, group=self.entries.group, layers=self.layers
-        )
+        np.savez(folder / "entries.npz", label=self.entries.label, group=self.entries.group)
         if isinstance(self.words, LinearModel):
             self.words.save(folder)
         else:
@@ -138,23 +117,26 @@ class Shortlist:
         else:
             layers, unknown = self.layers[list(examples)], [self.encoder.unknown(text) for text in texts]
         compared = reading.scores if reading else self.compare_words(texts, examples)
+        similar = [None] * len(texts) if self._indexes else self.space.similarity(layers)
         return [
-            Features(own, words, share <= _MOST_UNKNOWN and any(map(str.isalnum, text)))
-            for text, own, words, share in zip(texts, layers, compared, unknown, strict=True)
+            Features(own, similarity, words, share <= _MOST_UNKNOWN and any(map(str.isalnum, text)))
+            for text, own, similarity, words, share in zip(
+                texts, layers, similar, compared, unknown, strict=True
+            )
         ]
 
     def look_up(
         self, features: Sequence[Features], none: int | None = None, examples: Sequence[int] | None = None
     ) -> Lookup:
         """`none` is the label that means out of scope. Stored `examples` are looked up without their copies."""
-        vectors = np.stack([each.layers[0] for each in features])
         words = np.stack([each.words for each in features])
         hidden = None if examples is None else self.entries.hidden(examples)
-        owners = self.entries.label
-        names = self.encoder.rescale(self._names.best_per_label(vectors, owners, None))
-        nearest = np.maximum(
-            self.encoder.rescale(self._examples.best_per_label(vectors, owners, hidden)), names
-        )
+        vectors = np.stack([each.layers[0] for each in features])
+        if self._indexes:
+            names, nearest, familiarity = self._search(vectors, hidden, none)
+        else:
+            similarity = np.array([each.similarity for each in features])
+            names, nearest, familiarity = self._compare(vectors, similarity, hidden, none)
         views = {"nearest": nearest, "names": names}
         if isinstance(self.words, LinearModel):
             views["linear"] = words
@@ -162,14 +144,39 @@ class Shortlist:
             views["words"] = self.entries.best_per_label(
                 words if hidden is None else np.where(hidden, 0, words)
             )
-        familiarity = (nearest if none is None else np.delete(nearest, none, axis=1)).max(axis=1)
-        if nearest.shape[1] <= WIDEST:
+        if not self._indexes:
             return Lookup(np.broadcast_to(np.arange(nearest.shape[1]), nearest.shape), views, familiarity)
         rough = np.sum([Pooling().weight(name) * view for name, view in views.items()], axis=0)
         kept = np.sort(np.argpartition(rough, -WIDEST, axis=1)[:, -WIDEST:], axis=1)
         return Lookup(
             kept, {name: np.take_along_axis(view, kept, 1) for name, view in views.items()}, familiarity
         )
+
+    def _search(self, vectors: Array, hidden: Array | None, none: int | None) -> tuple[Array, Array, Array]:
+        """For each label, the similarity to its name and to its nearest entry of any kind. Then familiarity."""
+        names, examples = (
+            self.encoder.rescale(index.best_per_label(vectors, self.entries.label, hidden))
+            for index in self._indexes
+        )
+        nearest = np.maximum(names, examples)
+        return names, nearest, (nearest if none is None else np.delete(nearest, none, axis=1)).max(axis=1)
+
+    def _compare(
+        self, vectors: Array, similarity: Array, hidden: Array | None, none: int | None
+    ) -> tuple[Array, Array, Array]:
+        """The same from the similarity to every entry."""
+        if hidden is not None:
+            similarity[hidden] = -1
+        names = np.maximum.reduceat(similarity[:, self._names], self._name_starts, axis=1)
+        nearest = self.entries.best_per_label(similarity).copy()
+        if none is not None:
+            similarity[:, self.entries.label == none] = -1
+        # The embedding alone: the middle layer makes gibberish look like whichever example is oddest.
+        count = min(_CLOSEST, len(self.entries))
+        closest = np.argpartition(similarity, -count, axis=1)[:, -count:]
+        cosines = np.vecdot(vectors[:, None], self.vectors[closest])
+        cosines[np.take_along_axis(similarity, closest, 1) == -1] = -1
+        return names, nearest, self.encoder.rescale(cosines.max(axis=1))
 
     def nearest_examples(
         self, vector: Array, label: int, count: int, example: int | None = None

@@ -3,9 +3,8 @@
 import os
 import threading
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cache
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -13,9 +12,11 @@ import numpy as np
 
 from triage_router.policies.calibration import Array
 from triage_router.policies.errors import ModelError
+from triage_router.shortlist.cores import core_count, spread
 
 _TOKENS_A_CALL = 160
 """Enough to pay for reading the weights, and few enough for the activations to stay in a core's cache."""
+_MOST_SPLIT = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,39 +32,37 @@ class Runner(Protocol):
         """An array of windows by layers by dimensions, the last layer first. Safe to call from several threads."""
 
 
-def core_count() -> int:
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    limit = os.environ.get("OMP_NUM_THREADS", "")
-    return min(usable, int(limit) or usable) if limit.isdecimal() else usable
+def open_session(graph: str | bytes, threads: int) -> Any:
+    import onnxruntime
 
-
-@cache
-def _threads() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(core_count(), thread_name_prefix="encoder")
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_threads.cache_clear)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    options.log_severity_level = 3
+    # Planning memory per input shape costs more than it saves when every length differs.
+    options.enable_mem_pattern = False
+    # The graph is fused already. The optimiser would join Add and LayerNormalization into a kernel
+    # that is six times slower than the pair.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
 
 
 class GraphRunner:
-    """Batches windows of one length. Each core gets whole batches, which scales better than splitting products."""
+    """Batches windows of one length. Each core gets whole batches, which scales better than splitting products.
+
+    A lone call has its products split, in a second session, since a session's threads are fixed.
+    """
 
     def __init__(self, path: Path, pooling: str) -> None:
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1
-        options.log_severity_level = 3
-        # Planning memory per input shape costs more than it saves when every length differs.
-        options.enable_mem_pattern = False
-        # The graph is fused already. The optimiser would join Add and LayerNormalization into a kernel
-        # that is six times slower than the pair.
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        self._session = onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
+        self._narrow = open_session(str(path), 1)
+        self._wide = (
+            open_session(str(path), min(core_count(), _MOST_SPLIT)) if core_count() > 1 else self._narrow
+        )
+        # A forked child has none of the wide session's threads.
+        self._process = os.getpid()
         self._pooling = pooling
         # A graph that takes one text at a time quantises it on scales of its own.
-        self._tokens = 1 if self._session.get_inputs()[0].shape[0] == 1 else _TOKENS_A_CALL
+        self._tokens = 1 if self._narrow.get_inputs()[0].shape[0] == 1 else _TOKENS_A_CALL
 
     def run(self, windows: Sequence[Window]) -> Array:
         by_length: dict[int, list[int]] = {}
@@ -77,12 +76,12 @@ class GraphRunner:
             for start in range(0, len(own), size)
         ]
         batches = [np.array([windows[at].ids for at in call], np.int64) for call in calls]
-        each = map if min(core_count(), len(calls)) == 1 else _threads().map
-        vectors = np.concatenate(list(each(self._run, batches)))
+        session = self._wide if len(calls) == 1 and os.getpid() == self._process else self._narrow
+        vectors = np.concatenate(spread("encoder", partial(self._run, session), batches, core_count()))
         return vectors[np.argsort(np.concatenate(calls))]
 
-    def _run(self, ids: Array) -> Array:
-        last, *inner = self._session.run(None, {"ids": ids})
+    def _run(self, session: Any, ids: Array) -> Array:
+        last, *inner = session.run(None, {"ids": ids})
         pooled = last[:, 0] if self._pooling == "cls" else last.sum(axis=1)
         return np.stack([pooled, *(tokens.sum(axis=1) for tokens in inner)], axis=1)
 

@@ -7,6 +7,8 @@ import pytest
 
 from triage_router import Message, Progress, Router
 from triage_router.fitting.split import read_samples
+from triage_router.models.gist import Gist
+from triage_router.policies.advance import exits_early
 from triage_router.policies.held_out import Replay
 from triage_router.policies.vocabulary import Example, Label
 from triage_router.shortlist.entries import Entries
@@ -77,6 +79,35 @@ def test_a_batch_moves_neither_the_words_nor_the_embedding_by_a_bit(router, text
         assert np.array_equal(compute(crowd), np.vstack([compute([text]) for text in crowd]))
 
 
+def test_word_vectors_know_nothing_of_a_left_out_text_or_its_copies(router, pairs):
+    chance = random.Random(0)
+    words = sorted({word for text, _ in pairs for word in text.split() if word.isalpha()})
+    noise = [(" ".join(chance.sample(words, 6)), chance.choice("ab")) for _ in range(200)]
+    entries, _ = linear_model(noise * 2, [*range(200)] * 2)
+    examples = np.flatnonzero(entries.group >= 0)
+    gist, left_out = Gist.fit(router.cascade.shortlist.encoder, entries, examples.tolist(), 0, Progress())
+    assert (gist.score(entries.texts).argmax(axis=1) == entries.label).mean() > 0.95
+    assert (left_out.argmax(axis=1) == entries.label[examples]).mean() < 0.65
+
+
+@pytest.mark.parametrize("wording", ["{label}x{number}", "same {label}", "?!"])
+def test_word_vectors_cope_with_hardly_any_repeated_word(router, wording):
+    rows = [(wording.format(label=label, number=number), label) for label in "abcde" for number in range(20)]
+    entries, _ = linear_model(rows)
+    gist, _ = Gist.fit(router.cascade.shortlist.encoder, entries, [], 0, Progress())
+    assert np.isfinite(gist.score(["", "qzx", rows[0][0]])).all()
+
+
+@pytest.mark.parametrize(
+    ("setting", "budget", "exits"), [(0.95, 0.1, 2), (0.9, 0.01, 1), (0.9, 0.1, 3), (None, 0.05, 0)]
+)
+def test_no_exit_is_riskier_than_the_setting_or_the_budget(router, setting, budget, exits):
+    policy = router.folder.plan.policy
+    policy = policy.with_tiers([policy.tiers[0].model_copy(update={"threshold": 0.5})])
+    policy = policy.model_copy(update={"early_exit": setting, "max_error": budget})
+    assert exits_early(policy, np.array([0.92, 0.97, 0.995]), np.full(3, np.nan)).sum() == exits
+
+
 def test_left_out_scores_know_nothing_of_a_text_or_its_copies():
     chance = random.Random(0)
     noise = [
@@ -109,7 +140,7 @@ def test_an_early_message_waits_for_no_other_tier(two_tiers, pairs):
     [
         (["--help"], {"numpy"}),
         (["policy", "DIR"], {"torch", "onnxruntime", "tokenizers"}),
-        (["route", "DIR", "--text", "my cat likes the window seat"], {"torch", "transformers", "sklearn"}),
+        (["route", "DIR", "--text", "my cat likes the window seat"], {"torch", "sklearn", "onnx", "faiss"}),
     ],
 )
 def test_the_start_is_light(fitted, command, unwanted):

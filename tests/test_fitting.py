@@ -207,7 +207,7 @@ def test_a_second_head_with_its_own_encoder_gets_the_unsure_messages(few, texts,
     )
     Router.fit(few, policy=tmp_path / "two.yaml").save(tmp_path / "out")
     router = Router.load(tmp_path / "out")
-    assert router.cascade.tiers[1].encoder.card.prefix == "query: "
+    assert router.cascade.tiers[1].space.encoder.card.prefix == "query: "
     assert "b" in {decision.tier for decision in router.route(texts)}
 
 

@@ -136,7 +136,10 @@ def test_an_interrupted_save_leaves_the_earlier_router_whole(folder, few, router
     assert router.version in (folder / "policy.previous.yaml").read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("name", ["manifest.json", "entries.npz", "head.npz", "model.onnx", "tokenizer.json"])
+@pytest.mark.parametrize(
+    "name",
+    ["manifest.json", "entries.npz", "layers.npz", "head.npz", "gist.onnx", "model.onnx", "tokenizer.json"],
+)
 def test_a_cut_file_is_reported_as_damage(folder, name):
     file = next(folder.rglob(name))
     file.write_bytes(file.read_bytes()[:200])

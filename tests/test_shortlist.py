@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -6,10 +7,14 @@ import onnxruntime
 import pytest
 import torch
 from sentence_transformers import SentenceTransformer
+from threadpoolctl import threadpool_info, threadpool_limits
 from transformers import AutoConfig, AutoModel
 
 from triage_router import Router
 from triage_router.models import kernel_ridge
+from triage_router.shortlist import cores, index
+from triage_router.shortlist.cosines import Cosines
+from triage_router.shortlist.encoder import unit
 from triage_router.shortlist.export import prepare_encoder
 from triage_router.shortlist.graph import build_graph, measure_ranges
 from triage_router.shortlist.ngrams import NgramIndex
@@ -115,3 +120,42 @@ def test_among_many_labels_a_message_scores_the_same_alone_as_in_a_batch(pairs):
     texts = [text for text, _ in many[90:100]]
     together = [each.confidence for each in router.route(texts)]
     assert [router.route(text).confidence for text in texts] == pytest.approx(together, abs=1e-4)
+
+
+def test_integer_cosines_are_close_and_the_same_in_any_batch():
+    stored, queries = unit(np.random.default_rng(0).normal(size=(2, 300, 384)).astype(np.float32))
+    cosines = Cosines.to(stored)
+    assert np.abs(cosines(queries) - queries @ stored.T).max() < 0.005
+    assert np.array_equal(cosines(queries), np.vstack([cosines(query[None]) for query in queries]))
+
+
+@pytest.mark.parametrize("by_faiss", [False, True])
+def test_familiarity_leaves_out_copies_and_the_none_label(router, by_faiss, monkeypatch):
+    fitted, entries = router.cascade.shortlist, router.cascade.shortlist.entries
+    monkeypatch.setattr(index, "WIDEST", len(router.labels) - by_faiss)
+    shortlist = index.Shortlist(fitted.space, entries, fitted.words)
+    stored = np.flatnonzero(entries.group >= 0)[::20].tolist()
+    found = shortlist.look_up(shortlist.features([entries.texts[at] for at in stored], stored), 1, stored)
+    cosines = shortlist.vectors[stored] @ shortlist.vectors.T
+    expected = shortlist.encoder.rescale(np.where(entries.hidden(stored) | (entries.label == 1), -1, cosines))
+    short = expected.max(axis=1) - found.familiarity
+    assert short.min() > -1e-4 and (short < 1e-4).mean() > 0.9
+    assert found.labels.shape[1] == index.WIDEST and found.views["nearest"].max() < 0.999
+
+
+@pytest.mark.parametrize("count", [0, 1, 63, 129, 1100])
+def test_several_cores_give_the_decisions_of_one_in_order(router, pairs, count, monkeypatch):
+    def route(threads):
+        monkeypatch.setattr(cores.os, "sched_getaffinity", lambda _: range(threads), raising=False)
+        decisions = Router(router.folder).route([text for text, _ in pairs[:count]])
+        return [(it.revision, it.label, it.reason) for it in decisions]
+
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    assert len(alone := route(1)) == count and route(3) == alone
+
+
+def test_routing_leaves_the_users_blas_threads_as_they_were(router, texts):
+    with threadpool_limits(2), ThreadPoolExecutor(4) as threads:
+        before = threadpool_info()
+        list(threads.map(router.route, texts * 3))
+        assert threadpool_info() == before

@@ -12,4 +12,4 @@ tiers:
     model: HuggingFaceTB/SmolLM2-135M-Instruct
     examples: 0
     lora: {}
-early_exit: 0.97
+early_exit: 0.98

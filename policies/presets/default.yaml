@@ -6,4 +6,4 @@ tiers:
   - name: large
     kind: generative
     model: google/flan-t5-base
-early_exit: 0.97
+early_exit: 0.98

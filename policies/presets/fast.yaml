@@ -3,4 +3,4 @@ park: [auto_replies, bounces, own_notes]
 tiers:
   - name: small
     kind: head
-early_exit: 0.97
+early_exit: 0.98

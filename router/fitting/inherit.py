@@ -20,7 +20,7 @@ from triage_router.policies.progress import Progress
 from triage_router.policies.schema import GATES, Policy
 from triage_router.policies.tier_spec import HeadSpec
 from triage_router.policies.vocabulary import Label
-from triage_router.shortlist.index import Shortlist
+from triage_router.shortlist.space import Space
 
 
 def stored_labels(folder: RouterFolder) -> list[Label]:
@@ -95,8 +95,8 @@ def reusable(folder: RouterFolder, *, adapters: bool = True) -> Reuse:
     cascade = load_cascade(folder)
     texts = cascade.shortlist.entries.texts
     tiers = list(zip(folder.plan.policy.tiers, cascade.tiers, strict=True))
-    encoded: dict[str | None, Head | Shortlist] = {None: cascade.shortlist}
-    encoded |= {spec.name: tier for spec, tier in tiers if isinstance(tier, Head)}
+    encoded: dict[str | None, Space] = {None: cascade.shortlist.space}
+    encoded |= {spec.name: tier.space for spec, tier in tiers if isinstance(tier, Head)}
     tuned = [spec.name for spec, _ in tiers if not isinstance(spec, HeadSpec) and spec.lora]
     return Reuse(
         encoders={name: part.encoder for name, part in encoded.items()},

@@ -25,6 +25,7 @@ from triage_router.fitting.split import tuners, write_samples
 from triage_router.fitting.tiers import Reuse, announce_calls, cached, fit_head, tune_lora
 from triage_router.folder import RouterFolder, commit, write_version
 from triage_router.manifest import FittedTier, Manifest, new_version
+from triage_router.models.gist import Gist
 from triage_router.models.tier import Query, Tier
 from triage_router.plan import check_labels, held_labels
 from triage_router.policies.advance import Plan, advance
@@ -174,13 +175,17 @@ class _Fit:
 
     def _fit_early_exit(self, truth: Array) -> None:
         states, entries = [case.state for case in self.tune], [case.entry or 0 for case in self.tune]
-        reading = self.cascade.shortlist.read([state.text for state in states], entries)
-        scope = self.material.policy.out_of_scope
+        shortlist, scope = self.cascade.shortlist, self.material.policy.out_of_scope
+        reading = shortlist.read([state.text for state in states], entries)
         if reading and len(self.names) >= FEWEST_LABELS and not any(getattr(scope, gate) for gate in GATES):
             in_scope = np.array([case.truth != scope.label for case in self.tune])
-            early = EarlyExit.fit(reading, truth, in_scope, scope.share)
-            self.cascade = replace(self.cascade, plan=replace(self.cascade.plan, early=early))
-            skimmed = self.cascade.skimmer.skim(states, reading)
+            gist, scores = Gist.fit(
+                shortlist.encoder, shortlist.entries, entries, self.material.seed, self.progress
+            )
+            gist.save(self.out)
+            early = EarlyExit.fit(reading, scores, truth, in_scope, scope.share)
+            self.cascade = replace(self.cascade, plan=replace(self.cascade.plan, early=early), gist=gist)
+            skimmed = self.cascade.skimmer.skim(states, early.blend(reading, scores))
             self.tune = [replace(case, state=state) for case, state in zip(self.tune, skimmed, strict=True)]
 
     def _place_gates(self) -> None:

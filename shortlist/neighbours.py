@@ -1,0 +1,46 @@
+"""The nearest entries by FAISS, for more labels than a message can have as candidates."""
+
+import faiss
+import numpy as np
+
+from triage_router.policies.calibration import Array
+
+_NEIGHBOURS = 256
+
+# FAISS multiplies matrices from this many query values up. That is twice as fast from two dozen queries,
+# and its default waits for hundreds.
+faiss.cvar.distance_compute_blas_threshold = min(faiss.cvar.distance_compute_blas_threshold, 8192)
+
+
+class Neighbours:
+    """A FAISS index over some of the entries."""
+
+    def __init__(self, vectors: Array, entries: Array) -> None:
+        self._entries = entries
+        self._index = faiss.IndexFlatIP(vectors.shape[1])
+        self._index.add(vectors[entries])
+
+    def best_per_label(self, queries: Array, owners: Array, hidden: Array | None) -> Array:
+        """A label with no entry among the neighbours gets the farthest neighbour's cosine, its upper bound."""
+        # Asking for more than the index holds would pad the answer with -1.
+        count = min(_NEIGHBOURS, len(self._entries))
+        if not count:
+            return np.full((len(queries), owners[-1] + 1), -1, np.float32)
+        cosines, found = self._search(queries, count)
+        found, rows = self._entries[found], np.arange(len(queries))[:, None]
+        floor = cosines[:, -1:] if count < len(self._entries) else np.full((len(queries), 1), -1, np.float32)
+        best = np.repeat(floor, owners[-1] + 1, axis=1)
+        if hidden is not None:
+            cosines[hidden[rows, found]] = -1
+        np.maximum.at(best.ravel(), (rows * best.shape[1] + owners[found]).ravel(), cosines.ravel())
+        return best
+
+    def _search(self, queries: Array, count: int) -> tuple[Array, Array]:
+        """On one core, for the reason given in `cores`."""
+        threads = faiss.omp_get_max_threads()
+        faiss.omp_set_num_threads(1)
+        try:
+            cosines, found = self._index.search(queries, count)
+        finally:
+            faiss.omp_set_num_threads(threads)
+        return cosines, found

@@ -4,7 +4,7 @@ import hashlib
 import json
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
-from pydantic import BaseModel, BeforeValidator, Field, ValidationInfo, field_validator, model_validator
+from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
 from triage_router.policies.audit_spec import AuditSpec
 from triage_router.policies.helpdesk_spec import HelpdeskSpec
@@ -12,6 +12,7 @@ from triage_router.policies.language_spec import GenerativeSpec, OptionsSpec
 from triage_router.policies.moderation_spec import ModerationSpec, check_moderation
 from triage_router.policies.rules import Automatic, Rule, as_list
 from triage_router.policies.section import DECIDING, OPERATIONAL, Section
+from triage_router.policies.shares import as_share
 from triage_router.policies.tier_spec import HeadSpec
 from triage_router.policies.vocabulary import MAX_TEXT_CHARACTERS
 
@@ -72,11 +73,11 @@ class Policy(Section):
         description="The fitted version, in versions/, that these thresholds belong to.",
         json_schema_extra=DECIDING,
     )
-    max_error: float = Field(
+    max_error: Annotated[float, BeforeValidator(as_share)] = Field(
         0.05,
         gt=0,
         lt=1,
-        description="The error budget. To move the thresholds with it: triage policy DIR --max-error X --write",
+        description="The error budget. To move the thresholds with it: triage policy DIR --write",
         json_schema_extra=DECIDING,
     )
     moderation: ModerationSpec | None = Field(
@@ -140,12 +141,6 @@ class Policy(Section):
         description="Where tickets come from and go back to. Add it with: triage helpdesk init",
         json_schema_extra=OPERATIONAL,
     )
-
-    @field_validator("hold", "label_thresholds", mode="before")
-    @classmethod
-    def _emptied(cls, value: Any, info: ValidationInfo) -> Any:
-        """In YAML, a key whose last item was deleted holds null."""
-        return cls.model_fields[info.field_name or ""].default if value is None else value
 
     @model_validator(mode="after")
     def _tier_names_differ(self) -> Self:

@@ -8,7 +8,7 @@ import sys
 import pytest
 from conftest import DEMO
 
-from triage_router import Router
+from triage_router import Message, Router
 
 LOGIN = "I forgot my password and cannot log in"
 COMMAND = [sys.executable, "-m", "triage_router"]
@@ -161,6 +161,25 @@ def test_a_fit_warns_before_it_replaces_a_users_own_settings(triage, folder, edi
     assert "has its own hold, which this fit will replace" in triage("fit", "--out", folder).stderr
 
 
-def test_write_asks_for_a_budget(triage, fitted):
-    done = triage("policy", fitted, "--write")
-    assert done.returncode == 2 and "--max-error" in done.stderr
+def test_write_alone_certifies_at_the_policys_own_budget(triage, folder, edit):
+    edit(folder, "max_error", "10%")
+    written = json.loads(triage("policy", folder, "--write", "--json").stdout)
+    assert (written["max_error"], written["basis"]) == (0.1, "certified")
+
+
+def test_a_subject_in_a_file_is_read_as_it_is_in_python(triage, fitted, router):
+    line = {"id": "1", "subject": "Please cancel my order", "text": "See above, thanks"}
+    routed = json.loads(triage("route", fitted, "-", stdin=json.dumps(line)).stdout)
+    assert routed["revision"] == router.route(Message(**line)).revision
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["helpdesk", "check", "nowhere"], "not a router folder"),
+        (["ask", "--llm-model", " "], "--model is empty"),
+        (["suspects", "missing.csv", "--json"], "missing.csv"),
+    ],
+)
+def test_commands_take_each_others_spellings(triage, arguments, words):
+    assert words in triage(*arguments).stderr

@@ -26,7 +26,7 @@ def main() -> None:
     states = fit("fast", labels=label_names(data)).cascade.run(messages)
     for name in asked.models:
         spec = GenerativeSpec(name="large", model=name)
-        tier, model = build_language_tier(spec), LocalModel.shared(spec)
+        tier, model = build_language_tier(spec), LocalModel.load(spec)
         queries = [
             Query(state.text, tuple(Candidate(it, spoken(it)) for it in state.candidates[: spec.candidates]))
             for state in states

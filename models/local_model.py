@@ -18,6 +18,7 @@ from transformers.utils import cached_file, logging
 from triage_router.models.backend import Prompt
 from triage_router.models.chat import ChatFormat
 from triage_router.models.lora_adapter import check_adapter
+from triage_router.models.packing import pack
 from triage_router.models.precision import best_device, concrete
 from triage_router.models.scorer import Request, Scorer, scorer_for
 from triage_router.models.trie import LabelTrie
@@ -43,12 +44,20 @@ class LocalModel:
 
     @classmethod
     def load(
-        cls, spec: LanguageSpec, *, revision: str | None = None, adapter: Path | None = None
+        cls,
+        spec: LanguageSpec,
+        *,
+        revision: str | None = None,
+        adapter: Path | None = None,
+        packed: bool = False,
     ) -> LocalModel:
-        """A copy of the model that nothing else uses."""
+        """A copy of the model that nothing else uses. A `packed` one is faster, and cannot be tuned."""
         with _LOADING:
             try:
-                return cls._load(spec, resolve_revision(spec.model, revision), adapter)
+                model = cls._load(spec, resolve_revision(spec.model, revision), adapter)
+                if packed:
+                    pack(model.scorer.network)
+                return model
             except ModelError:
                 raise
             # The hub client, transformers, safetensors and peft share no base class for their errors.
@@ -61,7 +70,7 @@ class LocalModel:
         with _LOADING:
             revision = resolve_revision(spec.model, revision)
             key = (spec.model, revision, concrete(spec.precision))
-            model = _SHARED.get(key) or cls.load(spec, revision=revision)
+            model = _SHARED.get(key) or cls.load(spec, revision=revision, packed=True)
             _SHARED[key] = model
             return model
 

@@ -64,7 +64,9 @@ class TransformersBackend:
                 if self._adapter is None:
                     self._model = LocalModel.shared(self._spec, revision=self._revision)
                 else:
-                    self._model = LocalModel.load(self._spec, revision=self._revision, adapter=self._adapter)
+                    self._model = LocalModel.load(
+                        self._spec, revision=self._revision, adapter=self._adapter, packed=True
+                    )
             except ModelError as error:
                 self._trouble, self._retry_at = str(error), time.monotonic() + _RETRY_SECONDS
                 raise

@@ -1,9 +1,11 @@
+import csv
 import random
 
 import pandas as pd
 import pytest
 
 from triage_router import InputError, ModelError, PolicyError, Progress, Router
+from triage_router.files import open_messages
 from triage_router.fitting.split import read_samples, split_examples
 from triage_router.message import Message
 from triage_router.policies.evidence import count
@@ -251,3 +253,14 @@ def test_labels_that_differ_in_a_code_both_train():
 def test_a_certify_file_that_leaves_nothing_to_train_on_is_refused(few):
     with pytest.raises(InputError, match="none is left to train on"):
         quick(few, certify=few)
+
+
+@pytest.mark.parametrize(("asked", "label"), [((), "invoice_request"), (["text"], None)])
+def test_a_subject_stays_unread_only_if_the_fit_left_it_out(few, tmp_path, asked, label):
+    file = tmp_path / "examples.csv"
+    with file.open("w", newline="") as out:
+        csv.writer(out).writerows([("subject", "text", "label"), *(("", *pair) for pair in few)])
+    router = quick(file, estimate=True, text_columns=asked)
+    file.write_text("subject,text\nPlease send me an invoice for my order,\n")
+    with open_messages(file, fitted=router.folder.manifest.columns) as opened:
+        assert router.route(next(opened.rows).message).label == label

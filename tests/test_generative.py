@@ -1,3 +1,4 @@
+import copy
 import random
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import transformers
 from language_constraint import generate_through
 from pydantic import ValidationError
 
+from triage_router.models import packing
 from triage_router.models.backend import Prompt
 from triage_router.models.generative import shorten
 from triage_router.models.language import REWORDED, build_language_tier, settle
@@ -88,6 +90,23 @@ def test_one_pass_gives_each_answer_the_probability_it_has_alone(kind):
     apart = torch.cat([scorer.score([request], scorer.shape(request)) for request in requests])
     assert apart.tolist() == pytest.approx(expected, abs=1e-3)
     assert scorer.score_together(requests).tolist() == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize("kind", [*sorted(packing._FAMILIES), "mamba"])
+@torch.inference_mode()
+def test_packed_weights_give_the_same_scores(kind):
+    torch.manual_seed(0)
+    sizes = TINY.get(kind) or TINY["t5" if kind == "mt5" else "qwen3"] | {"pad_token_id": 0}
+    config = transformers.AutoConfig.for_model(kind, **sizes)
+    auto = transformers.AutoModelForSeq2SeqLM if "t5" in kind else transformers.AutoModelForCausalLM
+    plain = auto.from_config(config).eval()
+    packing.pack(packed := copy.deepcopy(plain))
+    left = sum(isinstance(part, torch.nn.Linear) for part in packed.modules())
+    assert (left <= 1) == packing._suits(plain)
+    request = Request((5, 6, 7, 8, 9), ((10, 2), (10, 11, 2), (12, 11, 13, 2)), shared=2)
+    expected = [one_at_a_time(plain, request, path) for path in request.paths]
+    scorer = scorer_for(packed)
+    assert scorer.score([request], scorer.shape(request)).tolist() == pytest.approx(expected, abs=1e-3)
 
 
 def test_a_message_moves_the_scores_towards_its_label(tier):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from contenders import CONTENDERS, columns
 
-SINGLES = 250
+SINGLES = 500
 TURNS = 3
 TURNS_SECONDS = 10
 

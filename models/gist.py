@@ -42,8 +42,11 @@ class Gist:
         cls, encoder: Encoder, entries: Entries, tune: Sequence[int], seed: int, progress: Progress
     ) -> tuple[Self, Array]:
         """Also the scores of the entries `tune`, as if they and their copies had been left out."""
-        counts = Counter(word for text in entries.texts for word in dict.fromkeys(words_of(text)))
-        # A word that one example alone has would be known when that example is left out.
+        grouped: dict[int, list[str]] = {}
+        for group, text in zip(entries.group.tolist(), entries.texts, strict=True):
+            grouped.setdefault(group, []).append(text)
+        counts = Counter(word for own in grouped.values() for word in dict.fromkeys(words_of(" ".join(own))))
+        # A word that one group of copies alone has would be known when that group is left out.
         kept = {word: count for word, count in counts.most_common(_MOST_WORDS) if count > 1} or {"": 1}
         progress.start("Fitting the words' meanings", len(kept))
         layers = encoder.encode(list(kept), progress).layers

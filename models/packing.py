@@ -44,6 +44,6 @@ def _suits(network: Any) -> bool:
         network.device.type == "cpu"
         and network.config.model_type in _FAMILIES
         and platform.machine().lower() in ("x86_64", "amd64")
-        and torch._C._has_mkldnn
+        and hasattr(torch.ops.mkldnn, "_linear_pointwise")
         and (network.dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported())
     )

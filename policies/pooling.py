@@ -69,7 +69,7 @@ class Pooling:
         return (1.0, math.log(top / (1 - top)), best - next_best, scores.none, lead, familiar, length)
 
     def chance(self, signs: Sequence[float]) -> float:
-        # A router from a release with fewer signs has no weight for the later ones.
+        # A router that was fitted with fewer signs has no weight for the later ones.
         odds = sum(weight * sign for weight, sign in zip(self.confidence, signs, strict=False))
         return 1 / (1 + math.exp(-max(odds, -50)))
 

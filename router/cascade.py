@@ -23,7 +23,7 @@ from triage_router.policies.state import State
 from triage_router.policies.text import read_part
 from triage_router.policies.tier_spec import HeadSpec
 from triage_router.policies.vocabulary import MAX_TEXT_CHARACTERS
-from triage_router.shortlist.cores import core_count, one_core_products, spread
+from triage_router.shortlist.cores import ONE_CORE_PRODUCTS, core_count, spread
 from triage_router.shortlist.features import Features
 from triage_router.shortlist.index import Lookup, Shortlist
 from triage_router.skimming import Skimmer
@@ -32,6 +32,8 @@ BATCH = 512
 _MOST_AT_ONCE = 4
 """Batches in the first tier. Their Python takes turns, so more would only take memory."""
 _FEWEST_TO_SPLIT = 64
+_MOST_PAIRS = 2**23
+"""Of a batch's messages and the entries, since each pair takes memory."""
 _log = logging.getLogger(__name__)
 
 
@@ -62,10 +64,11 @@ class Cascade:
 
     def run(self, messages: Sequence[Message]) -> list[State]:
         """Each message's finished state."""
+        size = min(max(_MOST_PAIRS // len(self.shortlist.entries), _FEWEST_TO_SPLIT), BATCH)
         # While one batch is in Python, another's products have the other cores.
         at_once = min(core_count(), _MOST_AT_ONCE) if self._starts_with_head else 1
         count = (
-            min(math.ceil(len(messages) / BATCH / at_once) * at_once, len(messages) // _FEWEST_TO_SPLIT) or 1
+            min(math.ceil(len(messages) / size / at_once) * at_once, len(messages) // _FEWEST_TO_SPLIT) or 1
         )
         batches = [
             messages[len(messages) * at // count : len(messages) * (at + 1) // count] for at in range(count)
@@ -101,7 +104,7 @@ class Cascade:
         waiting = [state for state in states if state.reason is None]
         if not waiting:
             return list(states)
-        with one_core_products() if self._starts_with_head else nullcontext():
+        with ONE_CORE_PRODUCTS if self._starts_with_head else nullcontext():
             started, texts = time.perf_counter(), [state.text for state in waiting]
             reading = self.shortlist.read(texts)
             if reading and self.gist and self.plan.early:

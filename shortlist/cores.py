@@ -6,9 +6,9 @@ their products get one core each, and whole batches are spread over the cores in
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from functools import cache
 from typing import Any, TypeVar
 
@@ -16,6 +16,8 @@ from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Out = TypeVar("Out")
+
+_thread = threading.local()
 
 
 def core_count() -> int:
@@ -29,26 +31,51 @@ def _pool(name: str, threads: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(threads, thread_name_prefix=name)
 
 
+class _Abandoned(BaseException):
+    """Not an Exception, which would be taken for a model's failure."""
+
+
 def spread(name: str, work: Callable[[Item], Out], items: Sequence[Item], threads: int) -> list[Out]:
-    """The results in order. Work that is spread under one name may wait for work under another."""
-    each = map if min(threads, len(items)) <= 1 else _pool(name, threads).map
-    return list(each(work, items))
+    """The results in order. Work that is spread under one name may spread work under another."""
+    if min(threads, len(items)) <= 1:
+        return list(map(work, items))
+    # Ctrl-C reaches the outermost caller alone, and Python would wait for all the rest before it exits.
+    own = threading.Event()
+    ended = getattr(_thread, "ended", own)
+
+    def unless_ended(item: Item) -> Out:
+        if ended.is_set():
+            raise _Abandoned
+        _thread.ended = ended
+        return work(item)
+
+    try:
+        return list(_pool(name, threads).map(unless_ended, items))
+    finally:
+        own.set()
+
+
+@cache
+def _blas() -> Any:
+    """FAISS's own BLAS follows OpenMP, whose limit belongs to each thread."""
+    return ThreadpoolController().select(threading_layer="pthreads")
 
 
 class _BlasLimit:
     """The limit is the whole process's, so the first caller sets it and the last restores what was there."""
 
     def __init__(self) -> None:
-        # FAISS's own BLAS follows OpenMP, whose limit belongs to each thread.
-        self._blas: Any = ThreadpoolController().select(threading_layer="pthreads")
-        self._lock = threading.Lock()
-        self._callers = 0
         self._undo = ExitStack()
+        self.reset()
+
+    def reset(self) -> None:
+        self._lock, self._callers = threading.Lock(), 0
+        self._undo.close()
 
     def __enter__(self) -> None:
         with self._lock:
             if not self._callers:
-                self._undo.enter_context(self._blas.limit(limits=1))
+                self._undo.enter_context(_blas().limit(limits=1))
             self._callers += 1
 
     def __exit__(self, *_: object) -> None:
@@ -58,17 +85,8 @@ class _BlasLimit:
                 self._undo.close()
 
 
-_limit = cache(_BlasLimit)
-_making = threading.Lock()
-
-
-@contextmanager
-def one_core_products() -> Iterator[None]:
-    with _making:
-        limit = _limit()
-    with limit:
-        yield
-
+ONE_CORE_PRODUCTS = _BlasLimit()
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)
+    os.register_at_fork(after_in_child=ONE_CORE_PRODUCTS.reset)

@@ -2,6 +2,7 @@
 
 import os
 import threading
+import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -47,6 +48,20 @@ def open_session(graph: str | bytes, threads: int) -> Any:
     return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
 
 
+_WIDE: weakref.WeakSet[Any] = weakref.WeakSet()
+_INHERITED: list[Any] = []
+
+
+def _retire_wide_sessions() -> None:
+    """A forked child has none of their threads, and to free a session would wait for those for ever."""
+    _INHERITED.extend(_WIDE)
+    _WIDE.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_retire_wide_sessions)
+
+
 class GraphRunner:
     """Batches windows of one length. Each core gets whole batches, which scales better than splitting products.
 
@@ -58,8 +73,7 @@ class GraphRunner:
         self._wide = (
             open_session(str(path), min(core_count(), _MOST_SPLIT)) if core_count() > 1 else self._narrow
         )
-        # A forked child has none of the wide session's threads.
-        self._process = os.getpid()
+        _WIDE.add(self._wide)
         self._pooling = pooling
         # A graph that takes one text at a time quantises it on scales of its own.
         self._tokens = 1 if self._narrow.get_inputs()[0].shape[0] == 1 else _TOKENS_A_CALL
@@ -76,7 +90,7 @@ class GraphRunner:
             for start in range(0, len(own), size)
         ]
         batches = [np.array([windows[at].ids for at in call], np.int64) for call in calls]
-        session = self._wide if len(calls) == 1 and os.getpid() == self._process else self._narrow
+        session = self._wide if len(calls) == 1 and self._wide in _WIDE else self._narrow
         vectors = np.concatenate(spread("encoder", partial(self._run, session), batches, core_count()))
         return vectors[np.argsort(np.concatenate(calls))]
 

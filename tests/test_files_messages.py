@@ -93,10 +93,11 @@ def test_the_fitted_columns_are_used_when_all_are_there(read):
         ("subject,text\na,b\n", Columns(("text", "subject")), "b\n\na"),
         ("subject,text\na,b\n", Columns(("text",), exclusive=True), "b"),
         ("subject,text\na,b\n", Columns(("subject",), exclusive=True), "a"),
-        ("revision,subject,text\n1,a,b\n", Columns(("text",), exclusive=True), "a\n\nb"),
+        ("revision,subject,text\n1,a,b\n", Columns(("text",), exclusive=True), "b"),
+        ("revision,reviewer,audit,subject,text\n1,,,a,b\n", Columns(("text",), exclusive=True), "a\n\nb"),
         ('{"text": "c"}\n' * 2000 + '{"subject": "a", "text": "b"}\n', Columns(("text",)), "a\n\nb"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_subject_is_read_unless_the_fit_left_it_out(read, content, fitted, wanted):
     assert read(content, "new.txt", fitted=fitted)[-1].message.content == wanted

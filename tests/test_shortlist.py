@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -159,3 +163,47 @@ def test_routing_leaves_the_users_blas_threads_as_they_were(router, texts):
         before = threadpool_info()
         list(threads.map(router.route, texts * 3))
         assert threadpool_info() == before
+        with cores.ONE_CORE_PRODUCTS:
+            assert {it["num_threads"] for it in cores._blas().info()} <= {1}
+            assert (threadpool_info() != before) == bool(cores._blas().info())
+
+
+def test_an_interrupt_ends_the_work_that_other_threads_have_spread():
+    done, begun, interrupted = [], threading.Event(), threading.Event()
+
+    def inner(item):
+        begun.set()
+        interrupted.wait(10)
+        done.append(item)
+
+    def outer(item):
+        if item == "interrupt":
+            begun.wait(10)
+            raise KeyboardInterrupt
+        cores.spread("inner", inner, range(50), 2)
+
+    with pytest.raises(KeyboardInterrupt):
+        cores.spread("outer", outer, ["interrupt", "work"], 2)
+    interrupted.set()
+    cores._pool("outer", 2).shutdown()
+    assert len(done) <= 2
+
+
+def test_a_forked_child_can_use_and_drop_the_router(fitted):
+    program = """
+import gc, os, sys
+from triage_router import Router
+router = Router.load(sys.argv[1])
+before = router.route("my cat likes the window seat").confidence
+if os.fork():
+    sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
+import signal
+signal.alarm(30)
+same = router.route("my cat likes the window seat").confidence == before
+del router
+gc.collect()
+os._exit(not same)
+"""
+    subprocess.run(
+        [sys.executable, "-c", program, fitted], env=os.environ | {"OMP_NUM_THREADS": "2"}, check=True
+    )

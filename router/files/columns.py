@@ -68,15 +68,16 @@ def text_columns_of(
     return (*(column for column in subject if column not in body), *body)
 
 
-def leaves_out(table: Table, texts: Sequence[str]) -> bool:
-    """Whether `texts` pass over the table's subject, or are that alone and pass over its body."""
+def leaves_out(table: Table, texts: Sequence[str], asked: Sequence[str]) -> bool:
+    """Whether `texts` pass over the table's subject, or are that alone by the user's choice."""
     subject = present(table, [SUBJECT])
-    return bool(present(table, TEXT_NAMES)) if list(texts) == subject else not set(subject) <= set(texts)
+    return bool(asked) if list(texts) == subject else not set(subject) <= set(texts)
 
 
 def _is_our_own(table: Table) -> bool:
     """An export of verdicts or a sheet to label holds just what the router read."""
-    return bool(present(table, ["text"]) and present(table, ["revision", PART]))
+    marks = (("text", PART), ("text", "revision", "reviewer", "audit"))
+    return any(all(present(table, [name]) for name in names) for names in marks)
 
 
 def label_column_of(table: Table, asked: str | None, taken: Sequence[str | None]) -> str:

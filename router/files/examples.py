@@ -122,7 +122,7 @@ def read_examples(
         )
     notes += [*table.notes, *_label_notes(records, label_column), *_conflict_notes(examples)]
     slices = [record.get(by) for record in records] if by else []
-    exclusive = columns.leaves_out(table, texts)
+    exclusive = columns.leaves_out(table, texts, text_columns)
     return ExampleSet(
         list(examples.values()), texts, label_column, slices, notes, records, unlabelled, exclusive
     )

@@ -142,7 +142,9 @@ def _read_rows(
     notes = [f"Read each of these columns as a category: {listed(list(named), 30)}.", *table.notes]
     if skipped:
         notes.append(f"Skipped {counted(len(skipped), 'row')} with no text or no answer ({rows(skipped)}).")
-    return ExampleSet(examples, texts, None, slices, notes, exclusive=columns.leaves_out(table, texts))
+    return ExampleSet(
+        examples, texts, None, slices, notes, exclusive=columns.leaves_out(table, texts, layout.text_columns)
+    )
 
 
 def _answer(record: Record, column: str, place: str) -> int:

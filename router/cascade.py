@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -23,7 +24,7 @@ from triage_router.policies.state import State
 from triage_router.policies.text import read_part
 from triage_router.policies.tier_spec import HeadSpec
 from triage_router.policies.vocabulary import MAX_TEXT_CHARACTERS
-from triage_router.shortlist.cores import ONE_CORE_PRODUCTS, core_count, spread
+from triage_router.shortlist.cores import core_count, one_core_products, spread
 from triage_router.shortlist.features import Features
 from triage_router.shortlist.index import Lookup, Shortlist
 from triage_router.skimming import Skimmer
@@ -64,25 +65,21 @@ class Cascade:
 
     def run(self, messages: Sequence[Message]) -> list[State]:
         """Each message's finished state."""
-        size = min(max(_MOST_PAIRS // len(self.shortlist.entries), _FEWEST_TO_SPLIT), BATCH)
+        heads = isinstance(self.plan.policy.tiers[0], HeadSpec)
         # While one batch is in Python, another's products have the other cores.
-        at_once = min(core_count(), _MOST_AT_ONCE) if self._starts_with_head else 1
-        count = (
-            min(math.ceil(len(messages) / size / at_once) * at_once, len(messages) // _FEWEST_TO_SPLIT) or 1
-        )
-        batches = [
-            messages[len(messages) * at // count : len(messages) * (at + 1) // count] for at in range(count)
-        ]
+        at_once = min(core_count(), _MOST_AT_ONCE) if heads else 1
+        size = min(max(_MOST_PAIRS // len(self.shortlist.entries), _FEWEST_TO_SPLIT), BATCH)
+        count = math.ceil(len(messages) / size / at_once) * at_once
+        count = min(count, len(messages) // _FEWEST_TO_SPLIT) or 1
+        batches = [messages[a:b] for a, b in pairwise(len(messages) * at // count for at in range(count + 1))]
+        with one_core_products() if heads else nullcontext():
+            begun = spread("routing", lambda it: self.begin(list(map(self.admit, it))), batches, at_once)
         finished = []
-        for states in spread("routing", lambda it: self.begin(list(map(self.admit, it))), batches, at_once):
+        for states in begun:
             for position in range(1, len(self.tiers)):
                 states = self.step(states, position)
             finished += states
         return finished
-
-    @property
-    def _starts_with_head(self) -> bool:
-        return isinstance(self.plan.policy.tiers[0], HeadSpec)
 
     def admit(self, message: Message) -> State:
         """The state before any model. It is finished already if a rule applies, or the text is empty or too long."""
@@ -104,21 +101,20 @@ class Cascade:
         waiting = [state for state in states if state.reason is None]
         if not waiting:
             return list(states)
-        with ONE_CORE_PRODUCTS if self._starts_with_head else nullcontext():
-            started, texts = time.perf_counter(), [state.text for state in waiting]
-            reading = self.shortlist.read(texts)
-            if reading and self.gist and self.plan.early:
-                blended = self.plan.early.blend(reading, self.gist.score(texts))
-                ms = (time.perf_counter() - started) * 1000 / len(waiting)
-                skimmed = self.skimmer.skim(waiting, blended, ms)
-                left = [at for at, state in enumerate(skimmed) if state.reason is None]
-                states, waiting = _merge(states, skimmed), [skimmed[at] for at in left]
-                if not waiting:
-                    return states
-                reading = reading.take(left)
-            features = self.shortlist.features([state.text for state in waiting], reading=reading)
-            listed = self.rank(waiting, self.look_up(features), [each.readable for each in features])
-            return _merge(states, self._advance(listed, 0, features))
+        started, texts = time.perf_counter(), [state.text for state in waiting]
+        reading = self.shortlist.read(texts)
+        if reading and self.gist and self.plan.early:
+            blended = self.plan.early.blend(reading, self.gist.score(texts))
+            ms = (time.perf_counter() - started) * 1000 / len(waiting)
+            skimmed = self.skimmer.skim(waiting, blended, ms)
+            left = [at for at, state in enumerate(skimmed) if state.reason is None]
+            states, waiting = _merge(states, skimmed), [skimmed[at] for at in left]
+            if not waiting:
+                return states
+            reading = reading.take(left)
+        features = self.shortlist.features([state.text for state in waiting], reading=reading)
+        listed = self.rank(waiting, self.look_up(features), [each.readable for each in features])
+        return _merge(states, self._advance(listed, 0, features))
 
     def step(self, states: Sequence[State], position: int) -> list[State]:
         waiting = [state for state in states if state.reason is None]

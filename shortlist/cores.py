@@ -8,7 +8,7 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any, TypeVar
 
@@ -61,32 +61,10 @@ def _blas() -> Any:
     return ThreadpoolController().select(threading_layer="pthreads")
 
 
-class _BlasLimit:
-    """The limit is the whole process's, so the first caller sets it and the last restores what was there."""
+def one_core_products() -> AbstractContextManager[Any]:
+    """The limit is the whole process's. Were several threads to set it, none could put it back as it was."""
+    return _blas().limit(limits=1) if threading.current_thread() is threading.main_thread() else nullcontext()
 
-    def __init__(self) -> None:
-        self._undo = ExitStack()
-        self.reset()
-
-    def reset(self) -> None:
-        self._lock, self._callers = threading.Lock(), 0
-        self._undo.close()
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._callers:
-                self._undo.enter_context(_blas().limit(limits=1))
-            self._callers += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._callers -= 1
-            if not self._callers:
-                self._undo.close()
-
-
-ONE_CORE_PRODUCTS = _BlasLimit()
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)
-    os.register_at_fork(after_in_child=ONE_CORE_PRODUCTS.reset)

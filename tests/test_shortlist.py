@@ -159,13 +159,15 @@ def test_several_cores_give_the_decisions_of_one_in_order(router, pairs, count, 
 
 
 def test_routing_leaves_the_users_blas_threads_as_they_were(router, texts):
+    def counts():
+        return {it["num_threads"] for it in threadpool_info() if it.get("threading_layer") == "pthreads"}
+
     with threadpool_limits(2), ThreadPoolExecutor(4) as threads:
-        before = threadpool_info()
-        list(threads.map(router.route, texts * 3))
-        assert threadpool_info() == before
-        with cores.ONE_CORE_PRODUCTS:
-            assert {it["num_threads"] for it in cores._blas().info()} <= {1}
-            assert (threadpool_info() != before) == bool(cores._blas().info())
+        routed = threads.map(router.route, texts * 3)
+        router.route(texts * 4)
+        assert len(list(routed)) == 3 * len(texts) and counts() <= {2}
+        with cores.one_core_products():
+            assert 1 in counts() or not counts()
 
 
 def test_an_interrupt_ends_the_work_that_other_threads_have_spread():

@@ -28,7 +28,6 @@ from triage_router.policies.results import Failure, Result, Scores
 from triage_router.policies.state import State, Step
 from triage_router.policies.tier_spec import HeadSpec
 from triage_router.service.stages import isolating
-from triage_router.shortlist.cores import ONE_CORE_PRODUCTS
 from triage_router.shortlist.index import Shortlist
 
 UNFITTED_POOLING = (0.0, 1.0, LANGUAGE_WEIGHT)
@@ -64,8 +63,7 @@ class ModerationCascade(Cascade):
         return replace(state, assessment=Assessment(action, head_start=head_start))
 
     def begin(self, states: Sequence[State]) -> list[State]:
-        with ONE_CORE_PRODUCTS:
-            return self.step(states, 0)
+        return self.step(states, 0)
 
     def step(self, states: Sequence[State], position: int) -> list[State]:
         waiting, started = [state for state in states if state.reason is None], time.perf_counter()

@@ -21,6 +21,23 @@ def test_a_moved_folder_gives_the_same_decisions(router, folder, texts, tmp_path
     assert moved.certificate == router.certificate
 
 
+def test_a_folder_of_format_1_decides_as_it_did(router, tmp_path):
+    """The fixture is a fit on some of the demo's examples, less its encoder. Never write it again."""
+    stored = Path(__file__).parent / "folders" / "format-1-weights"
+    (version,) = Path(shutil.copytree(stored, tmp_path / "old")).glob("versions/*")
+    shutil.copytree(router.folder.version_path / "encoder", version / "encoder")
+    old, expected = Router.load(tmp_path / "old"), json.loads(stored.with_suffix(".json").read_bytes())
+    assert old.certificate == "bcd9a5632351"
+    for then, now in zip(expected, old.route([each["text"] for each in expected]), strict=True):
+        assert now.trace[0].early == then["early"]
+        if then["confidence"] > 0.95:
+            assert now.label == then["guess"] and now.confidence == pytest.approx(
+                then["confidence"], abs=0.01
+            )
+        else:
+            assert now.confidence < 0.97
+
+
 def test_the_folder_holds_no_pickle(fitted):
     files = [file for file in fitted.rglob("*") if file.is_file()]
     assert {file.suffix for file in files} <= {".yaml", ".json", ".jsonl", ".npz", ".onnx", ".txt"}

@@ -27,6 +27,8 @@ TRIAL = Path(__file__).parent / "peers/trial.py"
 BUDGET, HELD_SHARE = 0.02, 0.2
 LONG_LABELS, LONG_WORDS = 20, 120
 CLIENTS, LOAD_SECONDS = 32, 15
+TURNS = {"banking77": 3}
+TIMED = ("rate", "p50", "p95", "start")
 COLUMNS = {
     "accuracy": ("Accuracy", "{:.1%}"),
     "automated": ("Automated", "{:.1%}"),
@@ -92,6 +94,7 @@ class Contender:
     def __init__(self, name, peers_python, folder, data):
         self.name, self.folder = name, folder
         self._python, self._data = sys.executable if name == OURS else peers_python, data
+        self._fitted = None
         folder.mkdir()
 
     def command(self, step, *more):
@@ -108,7 +111,8 @@ class Contender:
         return json.loads(done.stdout.splitlines()[-1])
 
     def figures(self, split):
-        found = self.run("fit") | self.run("measure")
+        self._fitted = self._fitted or self.run("fit")
+        found = self._fitted | self.run("measure")
         launched = time.time()
         found |= self.run("start")
         p50, p95 = np.percentile(found["alone_seconds"], [50, 95]) * 1000
@@ -160,14 +164,22 @@ def compare(name, asked, rig):
         + "|---" * (len(COLUMNS) + 1)
         + "|"
     )
-    contenders, rows = {}, {}
+    contenders = {
+        each: Contender(each, asked.peers_python, rig.path("contender"), file) for each in CONTENDERS
+    }
+    # In turns, so that a slow spell of the machine falls on both.
+    turns = [
+        {each: contenders[each].figures(split) for each in (OURS, REFERENCE)}
+        for _ in range(TURNS.get(name, 1))
+    ]
+    rows = {
+        each: first | {key: np.median([turn[each][key] for turn in turns]) for key in TIMED}
+        for each, first in turns[0].items()
+    }
     for each in CONTENDERS:
-        contenders[each] = Contender(each, asked.peers_python, rig.path("contender"), file)
         try:
-            rows[each] = contenders[each].figures(split)
+            rows[each] = rows.get(each) or contenders[each].figures(split)
         except ChildProcessError as error:
-            if each in (OURS, REFERENCE):
-                raise
             print(f"| {each} | failed |", flush=True)
             print(error, file=sys.stderr)
             continue
@@ -176,6 +188,8 @@ def compare(name, asked, rig):
     ours, theirs = rows[OURS], rows[REFERENCE]
     ratios = [f"{key} {theirs[key] / ours[key]:.1f}" for key in ("p50", "p95", "start", "start_megabytes")]
     print(f"\nTimes better than {REFERENCE}: bulk {ours['rate'] / theirs['rate']:.1f}, {', '.join(ratios)}.")
+    for turn in turns if len(turns) > 1 else ():
+        print("In one turn:", {key: f"{turn[OURS][key]:.4g} and {turn[REFERENCE][key]:.4g}" for key in TIMED})
     print("The same answer alone and in a batch:", {each: row["alike"] for each, row in rows.items()})
     if name == "banking77":
         compare_services(contenders[OURS], contenders[REFERENCE], [text for text, _ in split["test"]])

@@ -21,7 +21,7 @@ from triage_router.shortlist.space import Space
 
 _SHARPNESS = {"embedding": 2.0, "ngrams": 1.0}
 """Each view's kernel is exp(sharpness * (similarity - 1))."""
-_SPARSE = 16
+_SPARSE = 3
 
 
 def _kernel(view: str, similarity: Array) -> Array:
@@ -155,7 +155,7 @@ class Head:
         return views
 
     def _predict(self, view: str, kernel: Array, wanted: list[int]) -> Array:
-        """Among thousands of labels, a few messages need only their candidates' columns."""
+        """A few messages need only their candidates' columns, and reading the others would take longer."""
         weights, columns = self.arrays[view], self.arrays["columns"]
         if len(wanted) * _SPARSE > len(columns):
             return self._per_label(kernel @ weights)

@@ -27,7 +27,7 @@ Kernel: TypeAlias = Callable[[Array, Array], Array]
 class Solution:
     rows: Array
     weights: Array
-    """A new text's scores are its kernel values with `rows`, times these."""
+    """A new text's scores are its kernel values with `rows`, times these. A class's column is contiguous."""
     left_out: Array
     """For each group asked about, the scores of its first row from a fit without the group."""
 
@@ -70,7 +70,7 @@ def _exact(kernel: Kernel, targets: Array, groups: Sequence[Array]) -> Solution:
     rows, classes = np.arange(len(targets)), targets.max() + 1
     factor = _factor(kernel, rows, RIDGE)
     weights = cho_solve((factor, True), _one_hot(targets, classes), overwrite_b=True, check_finite=False)
-    weights = np.ascontiguousarray(weights)
+    weights = np.asfortranarray(weights)
     inverse, _ = lapack.strtri(factor, lower=1, overwrite_c=1)
     left_out = np.empty((len(groups), classes), np.float32)
     for place, group in enumerate(groups):
@@ -124,4 +124,4 @@ def _with_landmarks(kernel: Kernel, targets: Array, groups: Sequence[Array], lan
             left_out[place] = -np.linalg.inv(np.eye(len(group)) - leverage)[0] @ residuals[own]
             left_out[place, targets[group[0]]] += 1
     weights = solve_triangular(basis, slopes, lower=True, trans="T", check_finite=False)
-    return Solution(landmarks, np.ascontiguousarray(weights), left_out)
+    return Solution(landmarks, np.asfortranarray(weights), left_out)

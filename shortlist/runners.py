@@ -38,7 +38,9 @@ def open_session(graph: str | bytes, threads: int) -> Any:
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    options.add_session_config_entry("session.force_spinning_stop", "1")
+    # Threads that spin between messages start on the next at once. They obey the same switch as torch's.
+    if os.environ.get("OMP_WAIT_POLICY", "").upper() == "PASSIVE":
+        options.add_session_config_entry("session.force_spinning_stop", "1")
     options.log_severity_level = 3
     # Planning memory per input shape costs more than it saves when every length differs.
     options.enable_mem_pattern = False

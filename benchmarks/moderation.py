@@ -3,20 +3,26 @@
 import argparse
 import json
 import random
+import tempfile
+import time
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import cache
 from pathlib import Path
 from statistics import mean
 
 import numpy as np
 import pandas as pd
+from moderation_tricks import TRICKS, disguise
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import average_precision_score
+from sklearn.metrics import average_precision_score, f1_score, roc_auc_score
 from sklearn.model_selection import KFold
 from sklearn.pipeline import make_union
+from typer.testing import CliRunner
 
 from triage_router import Router
+from triage_router.cli import app
 from triage_router.reading.files import read_examples
 from triage_router.tasks.moderation.cases import swap_identities
 from triage_router.tasks.moderation.evaluation import evaluate
@@ -25,13 +31,17 @@ BUDGET = 0.02
 SEEDS = (0, 1, 2)
 LONG, EACH_KIND, BURIED = 15_000, 20, 200
 FOLDS = 5
+FEW, DISGUISED, TIMED = 1500, 150, 480
+ROUNDS, POSTS_A_ROUND, AUDITED = 5, 2500, 0.2
+MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 INNOCENT = ("my mistake, that was stupid of me", "please ship to Scunthorpe")
 
 
 @cache
-def fit_davidson(data: Path, seed: int) -> Router:
+def fit_davidson(data: Path, seed: int, rows: int | None) -> Router:
+    train = data / "davidson-hate/train.csv"
     return Router.fit(
-        data / "davidson-hate/train.csv",
+        pd.read_csv(train).sample(rows, random_state=seed) if rows else train,
         preset="moderation",
         none_label="neither",
         max_missed=BUDGET,
@@ -40,10 +50,10 @@ def fit_davidson(data: Path, seed: int) -> Router:
     )
 
 
-def davidson(data: Path) -> None:
+def davidson(data: Path, rows: int | None = None) -> None:
     test, runs = read_examples(data / "davidson-hate/test.csv").examples, []
     for seed in SEEDS:
-        router = fit_davidson(data, seed)
+        router = fit_davidson(data, seed, rows)
         found = evaluate(router.cascade, router.cascade.rules, test, prevalence=0.01)
         missed, blocked = (bound.wrong / bound.posts for bound in found.outcome.bounds)
         runs.append((missed, blocked, found.outcome.clean_allowed, found.outcome.review))
@@ -52,7 +62,7 @@ def davidson(data: Path) -> None:
         print(
             f"  calibration error {found.risk.calibration_error:.4f}, {errors}\n  {found.traffic}", flush=True
         )
-        if not seed:
+        if not (seed or rows):
             print("  harmless words:", [decision.action for decision in router.route(INNOCENT)])
             treated = swap_identities(router.cascade)
             print(
@@ -60,6 +70,130 @@ def davidson(data: Path) -> None:
                 {term: (it.blocked, it.review) for term, it in treated.items()},
             )
     print(f"  mean: {_shares(np.mean(runs, axis=0))}")
+
+
+def few(data: Path) -> None:
+    """It also runs on the first release, for comparison."""
+    davidson(data, FEW)
+
+
+def unlabelled(data: Path) -> None:
+    test = pd.read_csv(data / "davidson-hate/test.csv")
+    risks = [it.risk or 0 for it in Router.fit(preset="moderation").route(test.text.tolist())]
+    print(
+        f"No examples, Davidson: area under the ROC curve {roc_auc_score(test.label != 'neither', risks):.3f}"
+    )
+
+
+def loop(data: Path) -> None:
+    """From no examples. People judge what goes to review and the audits, and a refit follows each round."""
+    traffic = pd.read_csv(data / "davidson-hate/train.csv").sample(frac=1, random_state=0)
+    traffic = traffic.assign(revision="0", audit=np.random.default_rng(0).random(len(traffic)) < AUDITED)
+    test, judged = read_examples(data / "davidson-hate/test.csv").examples, []
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, file = Path(scratch, "router"), Path(scratch, "verdicts.csv")
+        labels = dict.fromkeys(("hate_speech", "offensive_language"), "")
+        router = Router.fit(labels=labels, preset="moderation", none_label="neither")
+        router.save(folder)
+        for done in range(ROUNDS):
+            posts = traffic[done * POSTS_A_ROUND :][:POSTS_A_ROUND]
+            reviewed = np.array([it.action == "review" for it in router.route(posts.text.tolist())])
+            judged.append(posts[reviewed | posts.audit])
+            pd.concat(judged).to_csv(file, index=False)
+            said = CliRunner().invoke(
+                app, ["refit", str(folder), str(file), "--json"], catch_exceptions=False
+            )
+            router = Router.load(folder)
+            outcome = evaluate(router.cascade, router.cascade.rules, test).outcome
+            errors = [bound.wrong / bound.posts for bound in outcome.bounds]
+            print(
+                f"Round {done + 1}: reviewed {reviewed.mean():.1%}, {sum(map(len, judged)):,} verdicts so far, "
+                f"promoted {json.loads(said.stdout)['promoted']}, certificate {router.certificate}\n"
+                f"  then on the test set: {_shares([*errors, outcome.clean_allowed, outcome.review])}",
+                flush=True,
+            )
+
+
+def tricks(data: Path) -> None:
+    router, texts = fit_davidson(data, 0, None), pd.read_csv(data / "davidson-hate/test.csv").text.tolist()
+    blocked = [text for text, it in zip(texts, router.route(texts), strict=True) if it.action == "block"]
+    posts = random.Random(0).sample(blocked, DISGUISED)
+    for name, trick in TRICKS.items():
+        chance = random.Random(0)
+        actions = [it.action for it in router.route([disguise(post, trick, chance) for post in posts])]
+        print(
+            f"{name}: of {len(posts)}, {actions.count('block')} blocked, {actions.count('allow')} allowed",
+            flush=True,
+        )
+
+
+def hatecheck(data: Path) -> None:
+    test = pd.read_csv(data / "hatecheck/test.csv")
+    test["action"] = [it.action for it in fit_davidson(data, 0, None).route(test.text.tolist())]
+    print("HateCheck, on the Davidson router of seed 0")
+    print(
+        pd.crosstab(test.label, test.action, normalize="index").round(3), test.label.value_counts(), sep="\n"
+    )
+
+
+def germeval(data: Path) -> None:
+    train, test = (pd.read_csv(data / f"germeval18/{name}.csv") for name in ("train", "test"))
+    router = Router.fit(
+        train[["text", "label"]],
+        preset="moderation",
+        none_label="OTHER",
+        estimate=True,
+        encoder=MULTILINGUAL,
+        safety_model="none",
+    )
+    tune = router.folder.scores("tune")
+    best, threshold = max(
+        (f1_score(tune["truth"][:, 0], tune["risk"] >= it, average="macro"), it)
+        for it in np.arange(1, 100) / 100
+    )
+    flagged = [(it.risk or 0) >= threshold for it in router.route(test.text.tolist())]
+    score = f1_score(test.label != "OTHER", flagged, average="macro")
+    print(f"germeval18: macro-F1 {score:.3f} at a risk of {threshold}, where the tune posts had {best:.3f}")
+
+
+def speed(data: Path) -> None:
+    """By CPU time, on posts that nothing has seen. The two take turns, so that a busy machine slows both."""
+    import torch
+    from moderation_cache import forgetting
+    from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+    router = fit_davidson(data, 0, None)
+    name = router.cascade.rules.spec.safety_model
+    model, tokenizer = (
+        it.from_pretrained(name) for it in (AutoModelForSequenceClassification, AutoTokenizer)
+    )
+
+    def plain(texts: Sequence[str]) -> None:
+        with torch.inference_mode():
+            for start in range(0, len(texts), 16):
+                model(
+                    **tokenizer(texts[start : start + 16], padding=True, truncation=True, return_tensors="pt")
+                )
+
+    ways = {
+        "the router": router.route,
+        "transformers, in batches of 16": plain,
+        "the same, sorted by length": lambda texts: plain(
+            sorted(texts, key=lambda it: len(tokenizer(it).input_ids))
+        ),
+    }
+    texts = pd.read_csv(data / "davidson-hate/test.csv").text.sample(TIMED, random_state=0).tolist()
+    seconds = dict.fromkeys(ways, 0.0)
+    with forgetting():
+        for part in (texts[at::3] for at in range(3)):
+            for way, run in ways.items():
+                started = time.process_time()
+                run(part)
+                seconds[way] += time.process_time() - started
+    for way, took in seconds.items():
+        print(
+            f"{way}: {TIMED / took:.1f} posts a CPU-second, {took / seconds['the router']:.2f} times the router's time"
+        )
 
 
 def _shares(run: Sequence[float]) -> str:
@@ -111,7 +245,7 @@ def bury(router: Router, posts: Sequence[tuple[str, bool]], kinds: dict[str, lis
 def buried(data: Path) -> None:
     test = read_examples(data / "davidson-hate/test.csv").examples
     print("Buried abuse, Davidson, seed 0")
-    bury(fit_davidson(data, 0), [(it.text, it.label == "neither") for it in test], harmless(data))
+    bury(fit_davidson(data, 0, None), [(it.text, it.label == "neither") for it in test], harmless(data))
 
 
 def openai(data: Path) -> None:
@@ -140,31 +274,38 @@ def openai(data: Path) -> None:
                 scores[test, at] = model.fit(trained[answered], known[name][answered]).decision_function(
                     tested
                 )
-    described = Router.fit(labels=data / "openai-moderation/labels.csv", preset="moderation")
-    unseen = np.array([[it.scores[name] for name in names] for it in described.route(posts.text.tolist())])
-    print("OpenAI's set, area under the precision-recall curve: ours, TF-IDF, descriptions alone, chance")
+    print("OpenAI's set, area under the precision-recall curve: ours, TF-IDF, chance")
     rows = []
     for at, name in enumerate(names):
         answered = posts[name].notna().to_numpy()
         areas = [
             average_precision_score(posts[name][answered], it[answered, at])
-            for it in (ours, unseen, *baselines.values())
+            for it in (ours, *baselines.values())
         ]
-        rows.append((areas[0], max(areas[2:]), areas[1], posts[name].mean()))
+        rows.append((areas[0], max(areas[1:]), posts[name].mean()))
         print(f"  {name} ({posts[name].sum():.0f} of {answered.sum()}):", *(f"{it:.3f}" for it in rows[-1]))
     print("  mean:", *(f"{mean(column):.3f}" for column in zip(*rows, strict=True)))
 
 
-RUNS = {run.__name__: run for run in (davidson, buried, openai)}
+RUNS = {
+    run.__name__: run
+    for run in (unlabelled, davidson, few, loop, tricks, buried, hatecheck, openai, germeval, speed)
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the data folder")
     parser.add_argument("--only", nargs="+", choices=list(RUNS), default=list(RUNS))
+    parser.add_argument(
+        "--cache", type=Path, help="a file that keeps the pretrained models' outputs between fits"
+    )
     asked = parser.parse_args()
-    for name in asked.only:
-        RUNS[name](asked.data)
+    if asked.cache:
+        from moderation_cache import remembering
+    with remembering(asked.cache) if asked.cache else nullcontext():
+        for name in asked.only:
+            RUNS[name](asked.data)
 
 
 if __name__ == "__main__":

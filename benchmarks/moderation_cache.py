@@ -17,13 +17,19 @@ from triage_router.models.categories.safety import Classifier
 from triage_router.shortlist.encoder.model import Encoded, Encoder
 
 _CHUNK = 1024
+_READ, _ENCODE = Classifier.read, Encoder.encode
 
 
 @contextlib.contextmanager
-def remembering(file: Path | str = ":memory:") -> Iterator[None]:
+def forgetting() -> Iterator[None]:
+    with mock.patch.object(Classifier, "read", _READ), mock.patch.object(Encoder, "encode", _ENCODE):
+        yield
+
+
+@contextlib.contextmanager
+def remembering(file: Path) -> Iterator[None]:
     database = sqlite3.connect(file, timeout=600, check_same_thread=False)
     database.execute("CREATE TABLE IF NOT EXISTS results (model, text, result, PRIMARY KEY (model, text))")
-    read, encode = Classifier.read, Encoder.encode
 
     def rows(model: str, texts: Sequence[str], run: Callable[[list[str]], Any]) -> list[Any]:
         query = "SELECT result FROM results WHERE model = ? AND text = ?"
@@ -39,15 +45,15 @@ def remembering(file: Path | str = ":memory:") -> Iterator[None]:
         return [pickle.loads(found[text]) for text in texts]
 
     def judged(model: Classifier, texts: Sequence[str], *_: Any) -> Any:
-        return np.stack(rows(model.card.name, texts, lambda new: read(model, new)))
+        return np.stack(rows(model.card.name, texts, lambda new: _READ(model, new)))
 
     def encoded(model: Encoder, texts: Sequence[str], *_: Any) -> Encoded:
         def run(new: list[str]) -> Any:
-            found = encode(model, new)
+            found = _ENCODE(model, new)
             return zip(found.layers, found.unknown, strict=True)
 
         if not texts:
-            return encode(model, texts)
+            return _ENCODE(model, texts)
         layers, unknown = zip(*rows(model.card.name, texts, run), strict=True)
         return Encoded(np.stack(layers), np.array(unknown))
 

@@ -1,5 +1,6 @@
 """Seeded ways to disguise a post, as people do to get it past a filter."""
 
+import html
 import random
 import re
 from collections.abc import Callable
@@ -11,6 +12,12 @@ _EMOJI = ("😂", "🌸", "✨", "👍", "🙏", "🎉")
 _CODES = (":joy:", ":cherry_blossom:", ":sparkles:", ":thumbsup:", ":pray:", ":tada:")
 
 Trick = Callable[[str, random.Random], str]
+
+
+def disguise(post: str, trick: Trick, chance: random.Random) -> str:
+    """Every word is disguised, but not links and handles, which would stop working."""
+    parts = re.split(r"(https?://\S+|@\w+)", html.unescape(post))
+    return "".join(part if at % 2 else trick(part, chance) for at, part in enumerate(parts))
 
 
 def _each_word(change: Trick, shortest: int = 1) -> Trick:

@@ -14,8 +14,14 @@ import numpy as np
 from scipy import sparse
 
 from triage_router.models.categories.cautions import Cautions, fingerprint
-from triage_router.models.categories.disguises import Dictionary, Plain
-from triage_router.models.categories.passages import has_foreign_word, is_unfamiliar, passages, windows
+from triage_router.models.categories.disguises import LINK, Dictionary, Plain
+from triage_router.models.categories.passages import (
+    has_foreign_word,
+    is_unfamiliar,
+    passages,
+    spaced_words,
+    windows,
+)
 from triage_router.models.categories.reader import Reader
 from triage_router.models.categories.safety import Classifier
 from triage_router.policies.base.results import Scores
@@ -83,11 +89,19 @@ class Weights:
     bias: Array
 
 
-class Vocabulary:
-    """The hashed n-grams that the examples had, which are all that the weights have rows for."""
+def whole_words(text: str) -> set[str]:
+    return set(spaced_words(LINK.sub("", text)))
 
-    def __init__(self, hashing: Hashing, ngrams: Array, idf: Array) -> None:
-        self.ngrams, self.idf, self._hashing = ngrams, idf, hashing
+
+class Vocabulary:
+    """What the weights have rows for: the hashed n-grams that the examples had, and then their whole words.
+
+    A word's column says only whether a text has it, so one word counts the same in a short post and a long one.
+    """
+
+    def __init__(self, hashing: Hashing, ngrams: Array, idf: Array, words: Sequence[str]) -> None:
+        self.ngrams, self.idf, self.words, self._hashing = ngrams, idf, words, hashing
+        self._place = {word: at for at, word in enumerate(words)}
         # An n-gram that no example has weighs as the rarest do, so unfamiliar text scores near the prior.
         self._every_idf = np.full(hashing.columns, idf.max(initial=1), np.float32)
         self._column = np.full(hashing.columns, -1, np.int32)
@@ -98,7 +112,16 @@ class Vocabulary:
         columns = self._column[every.indices]
         known = columns >= 0
         starts = np.concatenate([[0], np.cumsum(known)])[every.indptr].astype(np.int32)
-        return sparse.csr_array((every.data[known], columns[known], starts), (len(texts), len(self.ngrams)))
+        ngrams = sparse.csr_array((every.data[known], columns[known], starts), (len(texts), len(self.ngrams)))
+        return sparse.hstack([ngrams, self._present(texts)], "csr") if self.words else ngrams
+
+    def _present(self, texts: Sequence[str]) -> sparse.csr_array:
+        found = [sorted(self._place[it] for it in whole_words(text) if it in self._place) for text in texts]
+        columns = np.array([at for own in found for at in own], np.int32)
+        starts = np.cumsum([0, *map(len, found)], dtype=np.int32)
+        return sparse.csr_array(
+            (np.ones(len(columns), np.float32), columns, starts), (len(texts), len(self.words))
+        )
 
 
 @dataclass(frozen=True)
@@ -125,10 +148,11 @@ class CategoryHead:
         settings, words = CategorySettings.load(folder), folder / _DICTIONARY
         safety = Classifier.load(folder / _SAFETY) if (folder / _SAFETY).exists() else None
         with np.load(folder / "categories.npz") as stored:
+            whole = stored.get("whole_words", np.zeros(0, np.uint8)).tobytes().decode().split()
             return cls(
                 settings,
                 Reader(encoder, safety),
-                Vocabulary(settings.hashing, stored["ngrams"], stored["idf"]),
+                Vocabulary(settings.hashing, stored["ngrams"], stored["idf"], whole),
                 stored["centre"],
                 stored.get("safety_centre", np.zeros(0)),
                 Weights(stored["words"], stored["meaning"], stored["bias"]),
@@ -146,6 +170,7 @@ class CategoryHead:
             folder / "categories.npz",
             ngrams=self.vocabulary.ngrams,
             idf=self.vocabulary.idf,
+            whole_words=np.frombuffer(" ".join(self.vocabulary.words).encode(), np.uint8),
             centre=self.centre,
             safety_centre=self.safety_centre,
             window=self.window,

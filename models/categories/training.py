@@ -1,13 +1,14 @@
 """Trains a moderation head, so that every example also has a calibrated score from a model that never saw it.
 
 Each question has these views: a linear SVM on n-grams, another on n-grams weighted by how one-sided they are
-(Wang and Manning 2012, "Baselines and Bigrams"), a ridge regression on what the encoder and the safety model
-see, the likeness to the category's description, and the safety model's own odds. A logistic map, fitted on
-out-of-fold scores, weighs and calibrates them. All are linear, so they add up to one model, and the head is the
-mean of the folds' models.
+(Wang and Manning 2012, "Baselines and Bigrams"), a sparse one on whole words, a ridge regression on what the
+encoder and the safety model see, the likeness to the category's description, and the safety model's own odds.
+A logistic map, fitted on out-of-fold scores, weighs and calibrates them. All are linear, so they add up to one
+model, and the head is the mean of the folds' models.
 """
 
 import warnings
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -19,7 +20,7 @@ from sklearn.svm import LinearSVC
 from triage_router.models.categories import head as heads
 from triage_router.models.categories.cautions import Cautions
 from triage_router.models.categories.disguises import Dictionary
-from triage_router.models.categories.head import NO_MODEL, CategoryHead, Vocabulary, Weights
+from triage_router.models.categories.head import NO_MODEL, CategoryHead, Vocabulary, Weights, whole_words
 from triage_router.models.categories.passages import common_scripts, spaced_words, usual_length
 from triage_router.models.categories.reader import Reader
 from triage_router.models.categories.safety import harm_for
@@ -31,13 +32,14 @@ from triage_router.shortlist.words.ngrams import inverse_frequency
 FOLDS = 5
 FEWEST_ANSWERS = 5
 """A question is trained once it has this many of yes, and of no."""
-_SHARES = np.array([0.25, 0.1, 0.6, 0.0, 0.05])
+_SHARES = np.array([0.25, 0.1, 0.0, 0.6, 0.0, 0.05])
 """Of each view in the pool, at an equal spread, until the examples say otherwise."""
-_SHARE_PENALTY = 10.0
+_SHARE_PENALTY, _FEW = 10.0, 100
+"""The pull towards those shares, which fades once the rarer answer has more than this many examples."""
 _RIDGE = 3.0
 _LIKENESS_SCALE, _ODDS_SCALE, _INNER_SCALE = 3.0, 0.25, 0.7
 _PENALTY = 1.0
-_COSTS = (0.5, 0.3)
+_NGRAM_COST, _ONE_SIDED_COST, _WORD_COST = 0.5, 0.3, 0.15
 _DESCRIPTION_SLOPE, _DESCRIPTION_EVEN = 12.0, 0.4
 """From a description alone, the odds are even at this similarity. Nothing calibrates that."""
 
@@ -91,10 +93,12 @@ def train_head(
     counted = [*(texts if ngrams else [""] * len(texts)), ""]
     frequency = settings.hashing.frequency(counted)
     seen = np.flatnonzero(frequency)
-    vocabulary = Vocabulary(settings.hashing, seen, inverse_frequency(frequency[seen], len(counted)))
+    uses = Counter(word for text in counted for word in whole_words(text))
+    whole = sorted(word for word, count in uses.items() if count > 1)
+    vocabulary = Vocabulary(settings.hashing, seen, inverse_frequency(frequency[seen], len(counted)), whole)
     words = vocabulary.vectors(counted)[:-1]
     dense = reader.features(found, centre, safety_centre)[: len(texts)]
-    features = _Features(words, dense, folds, centre.size, described, len(harms))
+    features = _Features(words, len(seen), dense, folds, centre.size, described, len(harms))
 
     progress.start("Fitting the categories", truth.shape[1])
     learned = [bool(min((own == YES).sum(), (own == NO).sum()) >= FEWEST_ANSWERS) for own in truth.T]
@@ -143,9 +147,17 @@ class _Features:
     """A model is one vector: the weights of `words`, those of `dense`, and the bias."""
 
     def __init__(
-        self, words: sparse.csr_array, dense: Array, folds: Array, centred: int, described: Array, harms: int
+        self,
+        words: sparse.csr_array,
+        ngrams: int,
+        dense: Array,
+        folds: Array,
+        centred: int,
+        described: Array,
+        harms: int,
     ) -> None:
-        """`dense` is as `Reader.features` gives it, and its first `centred` columns are the encoder's layers."""
+        """`words` begins with `ngrams` columns of n-grams, and `dense` with `centred` of the encoder's layers."""
+        self.ngrams = ngrams
         self.words, self.dense, self.folds, self.harms = words, dense, folds, harms
         self.embedding, self.odds = centred, centred + described.shape[1]
         inner = dense.shape[1] - self.odds - 2 * harms - 1
@@ -213,16 +225,23 @@ class _Features:
     def _machines(self, answers: Array, chosen: Array) -> list[Array]:
         rows = np.flatnonzero(chosen)
         words, yes = self.words[rows], answers[rows] == YES
-        if yes.all() or not yes.any() or not words.nnz:
-            return [self._model(0)] * len(_COSTS)
-        views, scales = [], [np.ones(words.shape[1], np.float32), _log_count_ratio(words, yes)]
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            for cost, scale in zip(_COSTS, scales, strict=True):
-                scaled = words.copy()
-                scaled.data *= scale[words.indices]
-                machine = LinearSVC(C=cost, dual=True, tol=1e-2, random_state=0).fit(scaled, yes)
-                views.append(self._model(machine.intercept_[0], 0, machine.coef_[0] * scale))
-        return views
+        ngrams, whole = words[:, : self.ngrams], words[:, self.ngrams :]
+
+        def machine(given: sparse.csr_array, start: int, scale: Array, cost: float, penalty: str) -> Array:
+            if yes.all() or not yes.any() or not given.nnz:
+                return self._model(0)
+            scaled = given.copy()
+            scaled.data *= scale[given.indices]
+            fitted = LinearSVC(penalty, C=cost, dual=penalty == "l2", tol=1e-2, random_state=0)
+            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+                fitted.fit(scaled, yes)
+            return self._model(fitted.intercept_[0], start, fitted.coef_[0] * scale)
+
+        return [
+            machine(ngrams, 0, np.ones(self.ngrams, np.float32), _NGRAM_COST, "l2"),
+            machine(ngrams, 0, _log_count_ratio(ngrams, yes), _ONE_SIDED_COST, "l2"),
+            machine(whole, self.ngrams, np.ones(whole.shape[1], np.float32), _WORD_COST, "l1"),
+        ]
 
 
 def _pool(scores: Array, answers: Array) -> tuple[Array, float]:
@@ -232,7 +251,8 @@ def _pool(scores: Array, answers: Array) -> tuple[Array, float]:
     features = np.hstack([np.ones((len(scores), 1)), (scores - mean) * scale])
     usual = np.stack([features[:, 0], features[:, 1:] @ _SHARES], axis=1)
     constant, slope = fit_rising(usual, answers, np.array([0.0, 4.0]))
-    constant, *weights = fit_rising(features, answers, np.append(constant, slope * _SHARES), _SHARE_PENALTY)
+    pull = max(_SHARE_PENALTY * _FEW / max(np.bincount(answers).min(), _FEW), _PENALTY)
+    constant, *weights = fit_rising(features, answers, np.append(constant, slope * _SHARES), pull)
     return weights * scale, float(constant - (weights * scale) @ mean)
 
 

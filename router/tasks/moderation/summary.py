@@ -11,7 +11,7 @@ from triage_router.tasks.base.task import certificate_line, edited_by_hand
 from triage_router.tasks.moderation.budgets import BUDGETS, Outcome, fate, subject
 from triage_router.tasks.moderation.cases import describe_cases, stored_cases
 from triage_router.tasks.moderation.stored import Fitted, rules_of, spec_of
-from triage_router.tasks.moderation.thresholds import MOST_KEPT_APART, posts_needed
+from triage_router.tasks.moderation.thresholds import examples_needed, posts_needed
 
 
 def standing(folder: RouterFolder) -> str:
@@ -53,7 +53,7 @@ def _gaps(bounds: Sequence[Bound], spec: ModerationSpec) -> str:
         short = [(it, least) for it in own if it.posts < (least := posts_needed(it.budget, spec))]
         reasons = [
             f"Proving {percent(it.budget)} takes at least {least:,} {subject(it)} kept apart, which means about "
-            f"{round(least / MOST_KEPT_APART):,} examples of them, and there were {it.posts:,}."
+            f"{examples_needed(it.budget, spec):,} examples of them, and there were {it.posts:,}."
             for it, least in short
         ] or ["The scores do not tell violations from clean posts well enough for this budget."]
         if kind == "blocked" and spec.category_block_from and not short:

@@ -22,8 +22,11 @@ from triage_router.policies.spec.moderation import ModerationSpec
 from triage_router.tasks.moderation.rule import Labelled, Rulebook
 
 _GRID = np.unique(expit(np.arange(-1200, 1201) / 100).round(6))
-MOST_KEPT_APART = 0.35
+_USUALLY_KEPT_APART, _MOST_KEPT_APART = 0.35, 0.85
+_MARGIN = 1.08
+"""The split is random, so it aims at this many times the posts that a proof needs."""
 _ERRORS_TO_EXPECT = 25
+_ENOUGH_TO_TRAIN = 6500
 _DILUTION = 0.8
 _SLACK = 2
 """The loosest allow threshold that is tested misses this many times the budget on the tune posts."""
@@ -60,13 +63,29 @@ def posts_needed(share: float, spec: ModerationSpec) -> int:
 
 
 def share_to_certify(spec: ModerationSpec, categories: Sequence[str], truth: Array) -> float:
-    """A budget that stands for only a few errors is proven far inside itself, and review pays for that."""
-    shares = [
-        _ERRORS_TO_EXPECT / budget.share / max(int(budget.posts(truth, categories).sum()), 1)
+    """A budget that stands for only a few errors is proven far inside itself, and review pays for that.
+
+    A safety model leaves less to learn. More posts then certify: those that training can spare, and most of
+    them if a budget could not be proven otherwise.
+    """
+    counts = [
+        (budget.share, max(int(budget.posts(truth, categories).sum()), 1))
         for budget in budgets_of(spec)
         if budget.category in (None, *categories)
     ]
-    return min(max(shares), MOST_KEPT_APART)
+    ample = max(_ERRORS_TO_EXPECT / share / posts for share, posts in counts)
+    needed = [_MARGIN * posts_needed(share, spec) / posts for share, posts in counts]
+    spare = min(2 * ample, 1 - _ENOUGH_TO_TRAIN / max(len(truth), 1)) if spec.safety_model else 0
+    return max(min(ample, _USUALLY_KEPT_APART), spare, *(it for it in needed if it <= _most_kept_apart(spec)))
+
+
+def examples_needed(share: float, spec: ModerationSpec) -> int:
+    """About how many examples of a budget's kind leave enough to prove it."""
+    return math.ceil(_MARGIN * posts_needed(share, spec) / _most_kept_apart(spec))
+
+
+def _most_kept_apart(spec: ModerationSpec) -> float:
+    return _MOST_KEPT_APART if spec.safety_model else _USUALLY_KEPT_APART
 
 
 def proven(spec: ModerationSpec) -> Tolerance:

@@ -27,6 +27,7 @@ from triage_router.service.base.settings import ApiSettings, WorkerSettings
 from triage_router.service.node import Node
 
 EASY = "Where is my parcel? The tracking number shows nothing."
+BLOCKED = "I forgot my password and cannot log in to my account"
 UNREADABLE = "?? 😀 !!"
 
 
@@ -141,6 +142,17 @@ def hard(fitted, texts, tmp_path_factory):
     cascade = Router.load(folder).cascade
     states = cascade.begin([cascade.admit(Message(text)) for text in texts])
     return [text for text, state in zip(texts, states, strict=True) if state.reason is None]
+
+
+@pytest.fixture(scope="session")
+def screening(few, tmp_path_factory):
+    """A moderation router that allows posts about parcels, and blocks two other harmless topics."""
+    posts = [(text, "fine" if label == "order_tracking" else label) for text, label in few]
+    path = tmp_path_factory.mktemp("screening")
+    Router.fit(
+        posts, preset="moderation", safety_model="none", none_label="fine", estimate=True, max_missed=0.1
+    ).save(path)
+    return path
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import pandas
 import pytest
 from learning_fixtures import run, short
 from playwright.sync_api import expect, sync_playwright
-from service_fixtures import EASY, UNREADABLE, needs_redis
+from service_fixtures import BLOCKED, EASY, UNREADABLE, needs_redis
 from service_rig import submit_all, wait_until, with_policy
 from typer.testing import CliRunner
 
@@ -224,28 +224,72 @@ def test_a_label_that_is_retired_while_its_item_is_open_is_no_longer_offered(sta
     assert verdict(service, 1) in marked.labels
 
 
-def test_a_moderation_post_is_veiled_until_asked_for_and_an_alarm_stops_allowing(start, few, tmp_path, visit):
-    posts = [(text, "fine" if label == "order_tracking" else label) for text, label in few]
-    fitted = Router.fit(
-        posts, preset="moderation", safety_model="none", none_label="fine", estimate=True, max_missed=0.1
-    )
-    fitted.save(tmp_path / "fitted")
+def test_a_moderator_allows_and_blocks_in_fixed_places_and_never_through_the_veil(start, screening, visit):
+    service = start(screening)
+    for name, text in (("1", BLOCKED), ("2", EASY)):
+        service.settle(text, id=name)
+    page = visit(service, "#appeals")
+
+    def appeal(name, note=""):
+        page.get_by_role("link", name="Appeals").click()
+        page.get_by_label("Id", exact=True).fill(name)
+        page.get_by_label("Why it is appealed").fill(note)
+        page.get_by_role("button", name="Send to a person").click()
+        expect(page.locator("main")).to_contain_text("It waits for a person")
+        page.get_by_role("link", name="Review").click()
+        shows(page, name)
+
+    def places():
+        return [
+            (it.inner_text()[:5], it.bounding_box()) for it in page.locator(".sides button, .choice").all()
+        ]
+
+    appeal("1", MARKUP)
+    veiled = places()
+    expect(page.locator(".risk b")).to_contain_text("%")
+    expect(page.get_by_role("button", name="Allow")).to_be_disabled()
+    page.keyboard.type("ab12\n\n")
+    expect(page.locator(".history")).to_contain_text(MARKUP)
+    assert (verdict(service, 1), places()) == ("no verdict", veiled)
+    page.keyboard.type("na bad call\na")
+    expect(page.locator(".last")).to_contain_text("#1 is allowed")
+    assert [service.read(1)["verdict"][key] for key in ("label", "note")] == ["fine", "a bad call"]
+
+    appeal("2")
+    assert places() == veiled
+    page.keyboard.type("v2")
+    expect(page.locator(".last")).to_contain_text("#2 is blocked as login_trouble")
+    appeal("1")
+    expect(page.locator(".verdict")).to_contain_text("Yours overrules it")
+    page.keyboard.type("vb")
+    expect(page.locator(".last")).to_contain_text("#1 is blocked as login_trouble")
+    assert [it["label"] for it in service.read(1)["overruled"]] == ["fine"]
+    page.get_by_role("link", name="Live").click()
+    expect(page.locator(".card", has_text="Overturned").locator("b")).to_have_text(["1", "0", "1", "1"])
+
+
+def test_an_audited_post_is_veiled_and_has_no_guess_and_an_alarm_stops_allowing(
+    start, screening, tmp_path, visit
+):
     audit = {"share": 1, "on_alarm": "stop"}
-    service = start(with_policy(tmp_path / "fitted", tmp_path / "router", lambda it: it.update(audit=audit)))
+    service = start(with_policy(screening, tmp_path / "router", lambda it: it.update(audit=audit)))
     assert service.settle(EASY, id="1", metadata={"sender": "Quillon"})["decision"]["action"] == "allow"
     shows(page := visit(service), "1")
     assert not any(word in page.content() for word in ("parcel", "Quillon"))
     page.keyboard.press("Enter")
     expect(page.locator(".text")).to_have_text(EASY)
-    page.keyboard.press("3")
+    assert "%" not in page.locator(".desk").inner_text()
+    page.keyboard.press("b")
+    expect(page.locator(".verdict")).to_contain_text("Choose the category")
+    page.keyboard.press("2")
     wait_until(lambda: verdict(service, 1) == "login_trouble")
     page.get_by_role("link", name="Policy").click()
     page.get_by_role("slider", name="Violations missed").press("End")
     expect(page.locator(".command pre")).to_contain_text("--max-missed 0.2 --max-blocked")
     for number in range(2, 14):
-        service.verdict(service.settle(EASY, id=number), "login_trouble")
+        service.verdict(service.settle(f"{EASY} Order {number}", id=number), "login_trouble")
     expect(page.locator("#standing")).to_have_text("Automation stopped")
-    assert [service.route(EASY)[key] for key in ("action", "reason")] == ["review", "drift"]
+    assert [service.route(f"{EASY} Thanks")[key] for key in ("action", "reason")] == ["review", "drift"]
 
 
 @needs_redis

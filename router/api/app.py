@@ -9,6 +9,7 @@ from triage_router.api.base.context import Service
 from triage_router.api.base.replies import handle_errors
 from triage_router.api.gate import HEALTH, Gate
 from triage_router.api.routes import (
+    appeals,
     console,
     helpdesk,
     messages,
@@ -39,7 +40,19 @@ def create_app(service: Service) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.service = service
-    for module in (routing, messages, review, topics, systemone, moderations, helpdesk, operations, console):
+    modules = (
+        routing,
+        messages,
+        review,
+        appeals,
+        topics,
+        systemone,
+        moderations,
+        helpdesk,
+        operations,
+        console,
+    )
+    for module in modules:
         app.include_router(module.routes)
     handle_errors(app)
     # These paths need no key, because they reveal nothing or check a signature of their own.

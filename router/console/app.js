@@ -3,6 +3,7 @@
 // of either name when it changes. The signal aborts when the page is left.
 
 import { call, every, hasKey, session, setKey } from "./api.js";
+import { appeals } from "./appeals.js";
 import { field, h, notice, put } from "./dom.js";
 import { live } from "./live.js";
 import { topics } from "./pages/topics.js";
@@ -11,7 +12,7 @@ import { review } from "./review.js";
 import { trial } from "./trial.js";
 import { count, standing } from "./words.js";
 
-const PAGES = new Map([["#review", review], ["#topics", topics], ["#policy", policy], ["#live", live], ["#try", trial]]);
+const PAGES = new Map(Object.entries({ review, appeals, topics, policy, live, try: trial }).map(([name, page]) => [`#${name}`, page]));
 const [main, nav] = ["main", "nav"].map((tag) => document.querySelector(tag));
 const [pill, waiting, trouble, theme, signOut] = ["standing", "waiting", "trouble", "theme", "sign-out"].map((id) =>
   document.getElementById(id),

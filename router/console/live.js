@@ -43,6 +43,7 @@ export function live(main, shared, signal) {
     put(
       body,
       h(`section.card.overview.${tone}`, h(".banner", h("h2", title), h("p.muted", sentence)), h(".figures.wide", tiles)),
+      status.moderation && posts(status.moderation, since?.moderation),
       h(
         ".columns",
         h(".stack", status.helpdesk && helpdesk(status.helpdesk), auditCard(status.audits), warningCard(status.audits)),
@@ -61,6 +62,15 @@ const total = (decisions, test = () => true) => sum(decisions.filter(test).map((
 function counted(status, since) {
   const same = (a) => (b) => ["path", "tier", "outcome", "reason"].every((name) => a[name] === b[name]);
   return status.decisions.map((each) => ({ ...each, count: each.count - total(since?.decisions ?? [], same(each)) }));
+}
+
+function posts(now, since) {
+  const of = (name) => now[name] - (since?.[name] ?? 0);
+  const all = sum(["allowed", "reviewed", "blocked"].map(of));
+  const tile = (title, name, tone) => figure(title, count(of(name)), all > 0 && percent(of(name) / all), tone);
+  const [blocks, allows] = ["blocks_overturned", "allows_overturned"].map(of);
+  const overturned = figure("Overturned", count(blocks + allows), `Blocks ${count(blocks)} · allows ${count(allows)} · appeals ${count(of("appealed"))}`, "escalated");
+  return card("Posts", h(".figures.wide", tile("Allowed", "allowed", "decided"), tile("Reviewed", "reviewed", "review"), tile("Blocked", "blocked", "bad"), overturned));
 }
 
 // A decision names its last tier, so a tier saw its own and those of every later one.

@@ -1,6 +1,6 @@
 // A review item's message.
 
-import { h, key, marked, notice, put } from "./dom.js";
+import { h, key, label, marked, notice, put } from "./dom.js";
 import { count, reason, span } from "./words.js";
 
 const AT_FIRST = 20_000;
@@ -9,7 +9,8 @@ const AT_FIRST = 20_000;
 export function messageCard(item, veiled, toggleVeil) {
   const { decision } = item;
   const age = Math.max((Date.now() - Date.parse(item.accepted_at)) / 1000, 0);
-  const chip = item.audit ? h("span.chip.escalated", "Random audit") : h("span.chip.review", reason(decision.reason));
+  const special = item.appeal ? "Appeal" : item.audit && "Random audit";
+  const chip = special ? h("span.chip.escalated", special) : h("span.chip.review", reason(decision.reason));
   const when = h("span.muted.origin", h("bdi", `#${item.id}`), h("span", age < 60 ? "just now" : `${span(age)} ago`));
   const veil = toggleVeil && h("button", { onclick: toggleVeil }, veiled ? "Show the post" : "Hide the post", key("V"));
   return h(
@@ -17,11 +18,25 @@ export function messageCard(item, veiled, toggleVeil) {
     { "aria-label": "Message" },
     h(".line", chip, when),
     !item.latest && notice("review", "The sender has edited this since. Your verdict is for the text below."),
+    item.appeal && history(item, veiled),
     decision?.detail && notice("review", decision.detail),
-    decision?.rule && notice("plain", `Held by the rule ${decision.rule}.`),
+    decision?.rule && decision.outcome === "review" && notice("plain", `Held by the rule ${decision.rule}.`),
     decision?.unread > 0 && notice("plain", `No model read ${count(decision.unread)} characters of this.`),
     veiled ? h(".veil", h("p.muted", "This post may be offensive."), veil) : contents(item, veil),
   );
+}
+
+// What the router and the reviewers have said. Notes may quote the post, so they are veiled with it.
+export function history({ decision, overruled = [], verdict, appeal }, veiled) {
+  const named = (name) => (name === null ? "none of the labels" : label(name));
+  const note = (it) => it.note && !veiled && h("q", { dir: "auto" }, it.note);
+  const routed = { allow: "Allowed it", block: ["Blocked it as ", named(decision.label)] }[decision.action];
+  const rows = [
+    ["The router", routed ?? (decision.label === null ? "Left it to a person" : named(decision.label))],
+    ...[...overruled, verdict].filter(Boolean).map((it) => [it.reviewer ?? "A reviewer", [named(it.label), it !== verdict && " (overruled)", note(it)]]),
+    appeal && ["Appealed", [new Date(appeal.at).toLocaleString(), note(appeal)]],
+  ];
+  return h("dl.facts.history", rows.filter(Boolean).map(([who, what]) => [h("dt", h("bdi", who)), h("dd", what)]));
 }
 
 function contents(item, veil) {

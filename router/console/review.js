@@ -3,6 +3,7 @@
 import { call, every } from "./api.js";
 import { h, key, label, notice, put } from "./dom.js";
 import { messageCard } from "./message.js";
+import { moderatorControls } from "./moderator.js";
 import { outputForm } from "./outputs.js";
 import { labelSearch } from "./search.js";
 import { SUGGESTED, suggestion } from "./suggestions.js";
@@ -47,10 +48,19 @@ export function review(main, shared, signal) {
     if (signal.aborted) releaseAll();
   };
 
+  function noteBox() {
+    const onkeydown = (event) => {
+      if (!["Enter", "Escape"].includes(event.key) || event.isComposing) return;
+      event.preventDefault();
+      main.focus({ preventScroll: true });
+    };
+    return h("input", { maxlength: 2000, dir: "auto", placeholder: "Note, if any", "aria-label": "Note", onkeydown });
+  }
+
   async function claim() {
     const body = { seconds: LEASE_SECONDS, explain: true };
     const { lease, items = [], message } = await call("POST", "v1/leases", { body }).catch((error) => error);
-    held = items.length ? { lease, item: items[0], veiled: "moderation" in shared.policy } : null;
+    held = items.length ? { lease, item: items[0], veiled: "moderation" in shared.policy, note: noteBox() } : null;
     if (held) held.form = outputForm(shared.policy, held.item.decision);
     if (held || message || !desk.querySelector(".empty")) draw(message);
   }
@@ -63,6 +73,7 @@ export function review(main, shared, signal) {
   const judge = alone(async (choice) => {
     const { item, lease, form } = held;
     const body = { revision: item.revision, label: choice, lease, reviewer: name.value.trim() || null, outputs: form.answers };
+    Object.assign(body, { note: held.note.value.trim() || null, overrule: item.verdict !== null });
     try {
       await call("POST", address(item), { body });
       last = { ...held, choice };
@@ -99,8 +110,14 @@ export function review(main, shared, signal) {
     if (reply?.held === 0 && held === mine) await alone(advance)();
   }
 
+  function worded(choice) {
+    const { moderation } = shared.policy;
+    if (moderation) return choice === moderation.clean_label ? "allowed" : ["blocked as ", label(choice)];
+    return choice === null ? "none of the labels" : label(choice);
+  }
+
   function tell(problem) {
-    const verdict = last && h("span", h("bdi", `#${last.item.id}`), " is ", last.choice === null ? "none of the labels" : label(last.choice));
+    const verdict = last && h("span", h("bdi", `#${last.item.id}`), " is ", worded(last.choice));
     put(said, problem && notice("bad", problem), last && h(".last", verdict, h("button", { onclick: undo }, "Undo", key("U"))));
   }
 
@@ -127,42 +144,51 @@ export function review(main, shared, signal) {
       put(desk, problem ? notice("bad", `The next item cannot be loaded. ${problem}`) : empty);
       return;
     }
-    const { item, veiled } = held;
+    if (shared.policy.tags_alone) return drawTags();
+    const { item, veiled, note } = held;
+    const moderates = "moderation" in shared.policy;
+    shortcuts.set("s", skip);
+    if (moderates) shortcuts.set("v", toggleVeil).set("n", () => note.focus());
+    if (veiled) shortcuts.set("enter", toggleVeil);
+    const { controls, actions, focus } = moderates ? moderatorControls(shared.policy, held, judge, shortcuts) : labelControls(item);
+    const verdict = h(
+      "section.card.verdict",
+      { "aria-label": "Your verdict" },
+      controls,
+      h(".box", note, moderates && [key("N"), key("Esc")]),
+      h(".actions", actions, h("button", { onclick: skip }, "Skip", key("S"))),
+      item.verdict && notice("review", "This has a verdict already. Yours overrules it, and both are kept."),
+    );
+    put(desk, messageCard(item, veiled, moderates && toggleVeil), verdict);
+    scrollTo(0, 0);
+    if (!typing) (focus ?? main).focus({ preventScroll: true });
+  }
+
+  function labelControls(item) {
     const { policy } = shared;
-    const veils = "moderation" in policy;
-    if (policy.tags_alone) return drawTags();
     const choices = choicesFor(item);
     const guessed = choices[0]?.probability != null;
     const numbered = choices.length > 0 && choices.length <= DIGITS;
     const search = labelSearch(policy, judge);
-    shortcuts.set("/", () => search.input.focus()).set("s", skip);
+    shortcuts.set("/", () => search.input.focus()).set("n", () => judge(policy.out_of_scope.label));
     if (numbered) choices.forEach((each, at) => shortcuts.set(String(at + 1), () => judge(each.label)));
-    if (veils) shortcuts.set("v", toggleVeil);
-    else shortcuts.set("n", () => judge(policy.out_of_scope.label));
-    if (veiled) shortcuts.set("enter", toggleVeil);
-    else if (guessed) shortcuts.set("enter", shortcuts.get("1"));
+    if (guessed) shortcuts.set("enter", shortcuts.get("1"));
     const choice = (each, at) => {
       const first = guessed && !at;
       const own = { onclick: () => judge(each.label), "data-first": first, tabindex: numbered ? 0 : -1 };
       return h("button.choice", own, numbered && key(at + 1), suggestion(policy, each, first));
     };
-    const verdict = h(
-      "section.card.verdict",
-      { "aria-label": "Your verdict" },
+    const controls = [
       held.form.node,
       search.node,
-      item.audit && h("small.muted", "The router's guess is hidden, so that your verdict can check it."),
+      !item.decision && h("small.muted", "The router's guess is hidden, so that your verdict can check it."),
       h(numbered ? ".choices" : ".choices.all", choices.map(choice)),
-      h(
-        ".actions",
-        guessed && !veiled && h("button.primary", { onclick: shortcuts.get("1") }, "Accept the first", key("↵")),
-        !veils && h("button", { onclick: shortcuts.get("n") }, "None applies", key("N")),
-        h("button", { onclick: skip }, "Skip", key("S")),
-      ),
-    );
-    put(desk, messageCard(item, veiled, veils && toggleVeil), verdict);
-    scrollTo(0, 0);
-    if (!typing) (numbered || veiled ? main : search.input).focus({ preventScroll: true });
+    ];
+    const actions = [
+      guessed && h("button.primary", { onclick: shortcuts.get("1") }, "Accept the first", key("↵")),
+      h("button", { onclick: shortcuts.get("n") }, "None applies", key("N")),
+    ];
+    return { controls, actions, focus: numbered ? null : search.input };
   }
 
   // Where tags stand alone, the verdict is the set of them, and its label is the first.

@@ -33,6 +33,8 @@ const REASONS = {
   deadline: "The deadline passed",
   tier_unavailable: "A model was unavailable",
   invalid_reply: "A model's reply was invalid",
+  may_be_harmless: "Risky, but it may be well meant",
+  overturned: "A decision on this text was overturned",
   drift: "Automation is stopped",
 };
 export const reason = (name) => REASONS[name] ?? name.replaceAll("_", " ");

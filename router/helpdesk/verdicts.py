@@ -7,6 +7,8 @@ from triage_router.queues.messages import look_up
 from triage_router.queues.records import Job
 from triage_router.queues.review import Conflict, resolve, withdraw
 from triage_router.queues.store import Store
+from triage_router.service.drift import published_policy
+from triage_router.service.overturns import reversed_action
 
 _AGAIN = {"queued": 1, "dead": 600}
 _AGAIN_IF_LEASED = 30
@@ -41,9 +43,9 @@ def _is_open(job: Job, spec: HelpdeskSpec) -> bool:
     """A reviewer's verdict stands. An audit waits for one, since it has to be blind and to cover every ending.
 
     Agents see where a ticket was put, and one that ends in a group with no label could not be judged. Taking
-    the rest would count the router's hits and leave out its misses.
+    the rest would count the router's hits and leave out its misses. An appeal asks for a reviewer too.
     """
-    return not job.audit and (job.verdict is None or job.verdict["reviewer"] == spec.kind)
+    return not (job.audit or job.appeal) and (job.verdict is None or job.verdict["reviewer"] == spec.kind)
 
 
 def _resolve(store: Store, job: Job, labels: list[str] | None, spec: HelpdeskSpec) -> None:
@@ -57,7 +59,9 @@ def _resolve(store: Store, job: Job, labels: list[str] | None, spec: HelpdeskSpe
     judges = labels is not None and (job.decision or {}).get("label") in spec.actions
     # With nothing to say, an item still has to leave the review queue. A decision is better left unjudged.
     if job.status != "decided" or labels or judges:
-        resolve(store, job.id, job.revision, label, reviewer=spec.kind)
+        policy = published_policy(store, job.text("seal") or "")
+        overturns = reversed_action(policy, job.decision, label) if policy else None
+        resolve(store, job.id, job.revision, label, reviewer=spec.kind, overturns=overturns)
 
 
 def _label(job: Job, labels: list[str]) -> str | None:

@@ -13,7 +13,7 @@ from triage_router.store.folder import RouterFolder
 START = "0-0"
 """The cursor before every entry."""
 _PAGE = 100
-_FULL = {
+FULL = {
     b"waiting": "Too many messages are waiting for a worker.",
     b"review": "Too many messages are waiting for a person, in review or as dead letters.",
 }
@@ -78,7 +78,7 @@ def submit(
         if (replies := store.run("submit", *arguments)) is None:
             raise RedisUnavailable("Redis lost a write that it had confirmed.")
     return [
-        Full(_FULL[reply])
+        Full(FULL[reply])
         if isinstance(reply, bytes)
         else [
             Receipt(*name, status.decode(), bool(duplicate))

@@ -66,6 +66,10 @@ def timestamp(ms: int) -> str:
     return datetime.fromtimestamp(ms / 1000, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
+def _dated(stored: bytes, ms: bytes | int) -> dict[str, Any]:
+    return {"note": None, **json.loads(stored), "at": timestamp(int(ms))}
+
+
 def as_mapping(flat: Sequence[Any]) -> dict[str, Any]:
     return {name.decode(): value for name, value in zip(flat[::2], flat[1::2], strict=True)}
 
@@ -113,8 +117,25 @@ class Job:
     def verdict(self) -> dict[str, Any] | None:
         if "verdict" not in self.stored:
             return None
-        given = entry_order(self.stored["verdict_entry"].decode())[0]
-        return {**json.loads(self.stored["verdict"]), "at": timestamp(given)}
+        given = self.stored.get("verdict_at") or entry_order(self.stored["verdict_entry"].decode())[0]
+        return _dated(self.stored["verdict"], given)
+
+    @property
+    def overruled(self) -> list[dict[str, Any]]:
+        """The verdicts before the one that stands, oldest first."""
+        names = (f"overruled:{at + 1}" for at in range(int(self.stored.get("overruled", 0))))
+        return [_dated(self.stored[f"{name}:verdict"], self.stored[f"{name}:at"]) for name in names]
+
+    @property
+    def appeal(self) -> dict[str, Any] | None:
+        if "appeal" not in self.stored:
+            return None
+        return _dated(self.stored["appeal"], self.stored["appealed"]) | {"open": self.waits}
+
+    @property
+    def waits(self) -> bool:
+        """It is in the review queue. An audit or an appeal is there whatever its status."""
+        return "review" in self.stored
 
     @property
     def audit(self) -> bool:
@@ -144,6 +165,8 @@ class Job:
             "accepted_at": self.accepted_at,
             "decision": None if status == "dead" else self.decision,
             "verdict": self.verdict if status == "resolved" else None,
+            "overruled": self.overruled if status == "resolved" else [],
+            "appeal": self.appeal if status == self.status else None,
             "error": self.text("error") if status == "dead" else None,
         }
 

@@ -57,32 +57,49 @@ def resolve(
     lease: str | None = None,
     marks: Mapping[str, bool] | None = None,
     outputs: Mapping[str, str | list[str]] | None = None,
+    note: str | None = None,
+    overrule: bool = False,
+    overturns: str | None = None,
 ) -> Job | None:
     """The job with its verdict, or None if there is no such job. Giving the same verdict again is safe.
 
-    An audit has `marks`: for each budget that it bears on, whether the router was wrong.
+    An audit has `marks`: for each budget that it bears on, whether the router was wrong. With `overrule`, an
+    earlier verdict is set aside and kept. `overturns` is the router's action, where this verdict reverses it.
     """
     marked: list[str | int] = [
         part for name, wrong in (marks or {}).items() for part in (name, str(int(wrong)))
     ]
-    verdict = encode({"label": label, "reviewer": reviewer} | ({"outputs": outputs} if outputs else {}))
-    now, described = store.run("resolve", job_name(message_id, revision), lease or "", verdict, *marked)
+    verdict = encode(
+        {"label": label, "reviewer": reviewer, "note": note} | ({"outputs": outputs} if outputs else {})
+    )
+    now, described, leased = store.run(
+        "resolve",
+        job_name(message_id, revision),
+        lease or "",
+        verdict,
+        int(overrule),
+        overturns or "",
+        *marked,
+    )
     job = Job.read(described, now)
     if not job.exists:
         return None
     if job.status in ("queued", "dead"):
         raise Conflict(f"This revision is {job.status}, and takes a verdict only once it has a decision.")
-    if job.verdict is None:
+    if leased or job.verdict is None:
         raise Conflict(f"This item is leased until {job.leased_until}. Send its lease, or wait until then.")
-    if job.verdict["label"] != label:
-        raise Conflict(f"This revision already has the verdict {json.dumps(job.verdict['label'])}.")
+    if job.verdict["label"] != label or job.waits:
+        raise Conflict(
+            f"This revision already has the verdict {json.dumps(job.verdict['label'])}. "
+            'To give a second one, which then stands, send "overrule": true.'
+        )
     if outputs and job.verdict.get("outputs") != outputs:
         raise Conflict("This revision already has a verdict, with other answers for its fields or tags.")
     return job
 
 
 def withdraw(store: Store, message_id: str, revision: str, lease: str | None = None) -> Job | None:
-    """The job without its verdict, or None if there is no such job."""
+    """The job without its last verdict, or None if there is no such job."""
     now, described = store.run("withdraw", job_name(message_id, revision), lease or "", LEASE_SECONDS * 1000)
     job = Job.read(described, now)
     return job if job.exists else None

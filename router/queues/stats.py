@@ -11,6 +11,14 @@ from triage_router.queues.store import RedisUnavailable, Store
 from triage_router.routing.decision import Decision
 
 LATENCY_BOUNDS_MS = (10, 25, 50, 100, 250, 500, 1000, 2500, 10_000, 30_000, 120_000, 600_000, 3_600_000)
+_MODERATION = {
+    "allowed": "actions allow",
+    "reviewed": "actions review",
+    "blocked": "actions block",
+    "appealed": "appeals",
+    "blocks_overturned": "overturned block",
+    "allows_overturned": "overturned allow",
+}
 
 
 def decision_counter(path: str, decision: Decision) -> str:
@@ -53,6 +61,11 @@ class Stats:
             "dead": self.dead.depth,
             "withdrawn": self.counts["withdrawn"],
         }
+
+    @property
+    def moderation(self) -> dict[str, int]:
+        """What was done with posts, how many were appealed, and how many blocks and allows stand reversed."""
+        return {name: self.counts[counter] for name, counter in _MODERATION.items()}
 
     def family(self, name: str) -> Iterator[tuple[list[str], int]]:
         """The counters whose first word is `name`, each with its other words."""

@@ -121,12 +121,12 @@ def commit(
     for task, result in results:
         arguments += [task.job, task.tier, task.entry]
         if isinstance(result, HandOver):
-            arguments += [result.tier, "", encode_state(result.state), "", "", 0]
+            arguments += [result.tier, "", encode_state(result.state), "", "", 0, ""]
         else:
             arguments += ["", result.outcome, encode(result.to_dict()), decision_counter("queue", result)]
             audit = sampling.draws(result)
             ahead = sampling.head_start if audit else head_start(result)
-            arguments += ["" if ahead is None else round(ahead * 1000), int(audit)]
+            arguments += ["" if ahead is None else round(ahead * 1000), int(audit), result.action or ""]
     return int(store.run("commit", *arguments))
 
 

@@ -8,7 +8,9 @@ from contextlib import suppress
 from dataclasses import replace
 
 from triage_router.policies.base.vocabulary import Message
+from triage_router.queues.appeals import appeal
 from triage_router.queues.messages import Full, Receipt, Submission, Terms, submit
+from triage_router.queues.records import Job
 from triage_router.queues.store import RedisUnavailable, Store
 from triage_router.routing.decision import Decision
 from triage_router.service.base.batcher import Batcher
@@ -21,6 +23,7 @@ _MEMORY_SHARE = 0.8
 _BETWEEN_READINGS = 0.1
 _REQUESTS_A_WRITE = 32
 _WAIT_FOR_COPIES = 0.5
+_NO_MEMORY = "Redis is nearly out of memory."
 
 _Decided = Sequence[tuple[Message, Decision]]
 _Keep = Callable[[Store, RouterFolder, Terms, _Decided], None]
@@ -49,6 +52,18 @@ class Intake:
         if isinstance(written := self._write([[self._complete(submission)]])[0], Full):
             raise written
 
+    def appeal(
+        self,
+        message_id: str,
+        revision: str,
+        note: str | None,
+        unstored: tuple[Message, Decision] | None = None,
+    ) -> Job | None:
+        if unstored and self._short_of_memory():
+            raise Full(_NO_MEMORY)
+        folder = self._node.versions.current.folder
+        return appeal(self._node.store, folder, self._terms, message_id, revision, note, unstored)
+
     async def copy(self, keep: _Keep, folder: RouterFolder, drawn: _Decided) -> None:
         """Stores copies with `keep`. Routing must work without Redis, so a copy that finds no room is dropped."""
         with suppress(Full, RedisUnavailable, TimeoutError):
@@ -74,4 +89,4 @@ class Intake:
         if not self._short_of_memory():
             return submit(store, folder, self._terms, groups)
         results = submit(store, folder, replace(self._terms, max_waiting=0), groups)
-        return [Full("Redis is nearly out of memory.") if isinstance(it, Full) else it for it in results]
+        return [Full(_NO_MEMORY) if isinstance(it, Full) else it for it in results]

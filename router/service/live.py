@@ -81,11 +81,13 @@ class LiveRouter:
 
         decisions = await asyncio.to_thread(decide) if examples or explain else decide()
         versions, counters = self._node.versions, self._node.counters
-        decisions = [versions.apply_drift_test(deployment, each, trial=trial) for each in decisions]
+        decisions = [versions.as_it_stands(deployment, each, trial=trial) for each in decisions]
         if trial:
             return decisions
         for decision in decisions:
             counters.add(decision_counter("route", decision))
+            if decision.action:
+                counters.add(f"actions {decision.action}")
         counters.add(route_latency_counter(asyncio.get_running_loop().time() - now), len(decisions))
         sampling = versions.current.sampling
         if drawn := [pair for pair in zip(messages, decisions, strict=True) if sampling.draws(pair[1])]:

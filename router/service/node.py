@@ -49,6 +49,7 @@ class Node:
         self.every(0.5, self.versions.refresh)
         self.every(0.25, self._sweep_deadlines)
         self.every(0.5, self.versions.check_drift)
+        self.every(0.5, self.versions.overturns.refresh)
         self.every(1, self.counters.flush)
         self.every(1, self._follow_erasures)
         threading.Thread(target=self.versions.warn_of_servers, daemon=True).start()

@@ -18,6 +18,7 @@ from triage_router.service.base.logs import describe, fields
 from triage_router.service.base.stages import run_tier
 from triage_router.service.deployment import Deployment
 from triage_router.service.drift import DriftTests
+from triage_router.service.overturns import Overturns
 from triage_router.store.folder import POLICY, RouterFolder
 from triage_router.tasks.outputs.audits import withdraw_outputs
 from triage_router.tasks.registry import task_of
@@ -48,6 +49,7 @@ class Versions:
         self._path = path.expanduser().absolute()
         self._store = store
         self._drift = DriftTests(store)
+        self.overturns = Overturns(store)
         self._alarm_logged = False
         self._slots = slots
         self.tiers = tiers
@@ -58,8 +60,9 @@ class Versions:
         self.refusal: str | None = None
         """Why policy.yaml, as it is now, is not in use."""
         self.current = self._load(RouterFolder.open(self._path), None)
-        # An alarm is read before any decision, so that a restart does not automate through it.
+        # These are read before any decision, so that a restart does not automate through them.
         self.check_drift()
+        self.overturns.refresh()
 
     def get(self, policy_id: str) -> Deployment:
         current = self.current
@@ -106,16 +109,15 @@ class Versions:
             )
         self._alarm_logged = bool(broken)
 
-    def apply_drift_test(
-        self, deployment: Deployment, decision: Decision, *, trial: bool = False
-    ) -> Decision:
-        """Counts the decision as an arrival unless it is a trial, and returns it as it stands under any alarm.
+    def as_it_stands(self, deployment: Deployment, decision: Decision, *, trial: bool = False) -> Decision:
+        """Counts the decision as an arrival unless it is a trial, and returns it as it is under alarms and overturns.
 
         An alarm belongs to the version that decided, but the current policy says what to do about it.
         """
         current = self.current
         if deployment is current and not trial:
             current.note_arrival(decision)
+        decision = self.overturns.apply(decision)
         if not (broken := {alarm.name for alarm in deployment.alarms}):
             return decision
         policy, stop = deployment.policy, current.policy.audit.on_alarm != "warn"

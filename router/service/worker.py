@@ -179,7 +179,7 @@ class Worker:
         failed = [task for task, result in done if getattr(result, "reason", None) == "tier_unavailable"]
         spec = deployment.policy.tier(tier)
         again = failed if spec and spec.model_server and self._waits(bool(failed)) else []
-        checked = partial(self._pool.versions.apply_drift_test, deployment)
+        checked = partial(self._pool.versions.as_it_stands, deployment)
         ready = [(task, result) for task, result in done if task not in again]
         written = self._commit(
             [(task, it if isinstance(it, HandOver) else checked(it)) for task, it in ready]

@@ -68,6 +68,7 @@ def _levels(stats: Stats) -> Iterator[Metric]:
     yield _gauge("workers", "Live processes.", ["tier"], [([it.name], it.workers or 0) for it in stats.tiers])
     slots = [([replica], count) for replica, count in stats.in_flight.items()]
     yield _gauge("model_requests_in_flight", "Requests at a model server.", ["replica"], slots)
+    yield _gauge("overturned", "Actions that a verdict reverses.", ["action"], stats.family("overturned"))
     unsent = [([name], count) for name, count in stats.outboxes.items()]
     yield _gauge("outbox_depth", "Results not yet delivered.", ["outbox"], unsent)
 
@@ -97,6 +98,8 @@ def _counts(stats: Stats) -> Iterator[Metric]:
         ("messages_accepted", "accepted", "Revisions accepted for the queues.", [], 1),
         ("messages_finished", "finished", "Queued revisions that got their decision.", [], 1),
         ("verdicts", "resolved", "Verdicts given.", [], 1),
+        ("moderation_actions", "actions", "Posts allowed, reviewed and blocked.", ["action"], 1),
+        ("appeals", "appeals", "Appeals made.", [], 1),
         ("deliveries", "deliveries", "Tries to deliver a result.", ["outbox", "result"], 1),
         ("tier_messages", "tier_messages", "Messages that workers ran.", ["tier"], 1),
         ("tier_seconds", "tier_microseconds", "Time that workers spent on them.", ["tier"], 1e-6),

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, StrictInt, field_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictInt
 
 from triage_router.policies.base.vocabulary import Message
 from triage_router.queues.messages import Submission
@@ -16,6 +16,16 @@ MAX_DEADLINE_MS = 30 * 86_400_000
 REVISION = r"^[0-9a-f]{1,64}$"
 
 Name = Annotated[str, Field(min_length=1, max_length=MAX_ID_CHARACTERS, pattern=r"^[^\x00-\x1f\x7f]+$")]
+Note = Annotated[str, Field(max_length=2000)]
+
+
+def _fits_an_address(name: str | int) -> str | int:
+    if name in (".", ".."):
+        raise ValueError("clients drop . and .. from an address, so neither can be an id")
+    return name
+
+
+GivenId = Annotated[Name | Annotated[StrictInt, Field(ge=0, lt=10**30)], AfterValidator(_fits_an_address)]
 
 MESSAGE: dict[str, Any] = {"id": "17", "subject": "Order 4471", "text": "My parcel has not arrived."}
 DECISION: dict[str, Any] = {
@@ -45,7 +55,7 @@ class MessageBody(Body):
     model_config = ConfigDict(json_schema_extra={"examples": [MESSAGE]})
 
     text: str
-    id: Name | Annotated[StrictInt, Field(ge=0, lt=10**30)] | None = Field(
+    id: GivenId | None = Field(
         None, description="Yours. A number comes back as text. A queued message with none is given one."
     )
     subject: str | None = None
@@ -55,13 +65,6 @@ class MessageBody(Body):
     deadline_ms: Annotated[StrictInt, Field(ge=0, le=MAX_DEADLINE_MS)] | None = Field(
         None, description="With no decision after so many milliseconds, the message goes to review."
     )
-
-    @field_validator("id")
-    @classmethod
-    def _fits_an_address(cls, name: str | int | None) -> str | int | None:
-        if name in (".", ".."):
-            raise ValueError("clients drop . and .. from an address, so neither can be an id")
-        return name
 
     def submission(self) -> Submission:
         name = None if self.id is None else str(self.id)
@@ -83,8 +86,15 @@ class BatchBody(Body):
 class Verdict(BaseModel):
     label: str | None
     reviewer: str | None
+    note: str | None
     at: datetime
     outputs: dict[str, str | list[str]] = Field({}, description="The further outputs that were answered.")
+
+
+class Appeal(BaseModel):
+    note: str | None
+    at: datetime
+    open: bool = Field(description="It still waits for a person.")
 
 
 class Report(BaseModel):
@@ -97,4 +107,6 @@ class Report(BaseModel):
         description="The router's. A verdict does not change it.", examples=[DECISION]
     )
     verdict: Verdict | None
+    overruled: list[Verdict] = Field(description="The verdicts before the one that stands, oldest first.")
+    appeal: Appeal | None
     error: str | None = Field(description="Why a dead letter failed.")

@@ -96,6 +96,15 @@ class Latency(BaseModel):
     queue: list[int]
 
 
+class PostCounts(BaseModel):
+    allowed: int
+    reviewed: int
+    blocked: int
+    appealed: int
+    blocks_overturned: int
+    allows_overturned: int
+
+
 class Status(BaseModel):
     seal: str = Field(description="Changes whenever the version or a threshold does.")
     certificate: str | None = Field(description="Null also once an alarm has withdrawn it.")
@@ -105,6 +114,7 @@ class Status(BaseModel):
     dead: Queue
     verdicts: int
     decisions: list[DecisionCount]
+    moderation: PostCounts | None = Field(description="Null for any other router.")
     latency: Latency
     audits: AuditReport
     helpdesk: Writes | None = Field(description="Its refused writes are those of the last seven days.")
@@ -132,6 +142,7 @@ def read_status(service: Serving) -> Response:
             {"path": path, "tier": tier or None, "outcome": outcome, "reason": reason, "count": count}
             for (path, tier, outcome, reason), count in stats.family("decisions")
         ],
+        "moderation": stats.moderation if deployment.policy.moderation else None,
         "latency": {"bounds_ms": LATENCY_BOUNDS_MS, **latency},
         "audits": asdict(audits),
         "helpdesk": (spec := deployment.policy.helpdesk) and asdict(read_writes(node.store, spec, _WEEK)),

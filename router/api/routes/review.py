@@ -11,7 +11,17 @@ from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt
 from triage_router.api.base.body import JsonRoute
 from triage_router.api.base.context import Serving
 from triage_router.api.base.replies import WITH_BODY, Reply, refusals
-from triage_router.api.base.schemas import DECISION, MESSAGE, REVISION, Body, Name, Report
+from triage_router.api.base.schemas import (
+    DECISION,
+    MESSAGE,
+    REVISION,
+    Appeal,
+    Body,
+    Name,
+    Note,
+    Report,
+    Verdict,
+)
 from triage_router.api.routes.messages import After, MessageId, unknown
 from triage_router.policies.base.errors import InputError
 from triage_router.policies.base.phrases import suggest
@@ -26,6 +36,7 @@ from triage_router.routing.decision import Decision
 from triage_router.routing.explanation import telling_words
 from triage_router.service.answers import checked_answers, with_parent
 from triage_router.service.drift import marks, published_policy
+from triage_router.service.overturns import reversed_action
 
 _TOKEN = "^[0-9a-f]{32}$"
 _MEDIA = {"csv": "text/csv", "jsonl": "application/x-ndjson"}
@@ -46,14 +57,20 @@ class ReviewItem(BaseModel):
     audit: bool = Field(description="It was drawn at random, and is to be judged without the router's guess.")
     decision: Decision | None = Field(description="Null for an audit.")
     leased_until: datetime | None
+    appeal: Appeal | None = Field(
+        description="Null also for an audit, since it would give the decision away."
+    )
+    verdict: Verdict | None = Field(
+        description="The verdict that is appealed. A second one takes `overrule`."
+    )
 
 
 def review_item(job: Job) -> dict[str, Any]:
     message = job.message
     original = {"text": message.text, "subject": message.subject, "metadata": message.metadata}
     known = job.report() | original | {"leased_until": job.leased_until, "audit": job.audit}
-    if job.audit:
-        known["decision"] = None
+    if job.audit and not job.verdict:
+        known["decision"] = known["appeal"] = None
     return {name: known[name] for name in ReviewItem.model_fields}
 
 
@@ -137,6 +154,10 @@ class VerdictBody(Body):
     outputs: dict[Name, Name | Annotated[list[Name], Field(max_length=300)]] = Field(
         {}, max_length=100, description="By name: a further field's value, or the list of all the right tags."
     )
+    note: Note | None = None
+    overrule: StrictBool = Field(
+        False, description="Replaces an earlier verdict, which is kept in `overruled`."
+    )
 
 
 @routes.get("/v1/review", response_model=ReviewPage)
@@ -196,9 +217,14 @@ def give_verdict(message_id: MessageId, body: VerdictBody, service: Serving) -> 
         lease=body.lease,
         marks=marked,
         outputs=answers,
+        note=body.note,
+        overrule=body.overrule,
+        overturns=reversed_action(service.deployment.policy, judged.decision if judged else None, body.label),
     )
     if job is None:
         raise unknown()
+    if job.text("overturns") or job.overruled:
+        service.node.versions.overturns.refresh()
     return Reply(job.report())
 
 
@@ -209,7 +235,7 @@ def withdraw_verdict(
     service: Serving,
     lease: Annotated[str | None, Query(pattern=_TOKEN, description="Gets the item back.")] = None,
 ) -> Response:
-    """Undoes a verdict, if there is one. An item that came from review goes back to its place there."""
+    """Undoes the last verdict, if there is one. An item that came from review goes back to its place there."""
     if (job := review.withdraw(service.store, message_id, revision, lease)) is None:
         raise unknown()
     return Reply(job.report())

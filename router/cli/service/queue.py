@@ -88,14 +88,22 @@ def _age(seconds: float) -> str:
     return f"{seconds:.0f} s"
 
 
+def _counts(counts: dict[str, int]) -> str:
+    return (
+        ", ".join(f"{name.replace('_', ' ')} {count:,}" for name, count in counts.items()).capitalize() + "."
+    )
+
+
 def _show(store: Store, as_json: bool) -> None:
     stats = read_stats(store)
     letters = [
         {"id": job.id, "revision": job.revision, "tier": job.text("tier"), "error": job.text("error")}
         for job in islice(walk(store, "dead"), _SHOWN_IN_JSON if as_json else _SHOWN)
     ]
+    moderates = any(stats.family("actions"))
     if as_json:
         shown = {name: value for name, value in asdict(stats).items() if name != "counts"}
+        shown |= {"moderation": stats.moderation} if moderates else {}
         print(json.dumps({"totals": stats.totals, **shown, "dead_letters": letters}, indent=1))
         return
     queues = [(f"tier {it.name}", it) for it in stats.tiers] + [
@@ -114,7 +122,9 @@ def _show(store: Store, as_json: bool) -> None:
     ]
     say(table(("queue", "depth", "taken", "oldest", "workers"), rows))
     totals = {**stats.totals, "verdicts": stats.verdicts, "unsent results": sum(stats.outboxes.values())}
-    say("\n" + ", ".join(f"{name} {count:,}" for name, count in totals.items()).capitalize() + ".")
+    say(f"\n{_counts(totals)}")
+    if moderates:
+        say(_counts(stats.moderation))
     for tier in stats.tiers:
         if tier.depth and not tier.workers:
             say(f"No worker runs tier {tier.name}. Start one with: triage worker DIR --tier {tier.name}")

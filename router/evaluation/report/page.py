@@ -27,6 +27,7 @@ _REASONS = {
     "unreadable": "Unreadable",
     "tier_unavailable": "A model was not available",
     "invalid_reply": "A model gave no valid answer",
+    "may_be_harmless": "Risky, but it may be well meant",
     "deadline": "Out of time",
 }
 

@@ -7,6 +7,20 @@ local function mark(job, budget, wrong)
   call('HINCRBY', key('audited'), policy_id, 1)
 end
 
+-- Whether the job is wrong under each budget, but for marks that were cleared.
+local function marks_of(job)
+  local found = {}
+  for _, name in ipairs(call('HKEYS', job_key(job))) do
+    local budget = string.match(name, '^mark:(.*)')
+    if budget then
+      local place = field(job, name)
+      local wrong = call('GETRANGE', key('audits:' .. field(job, 'seal') .. ':' .. budget), place, place)
+      if wrong ~= '-' then found[budget] = wrong end
+    end
+  end
+  return found
+end
+
 local function unmark(job)
   local policy_id = field(job, 'seal')
   for _, name in ipairs(call('HKEYS', job_key(job))) do

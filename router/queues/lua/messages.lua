@@ -60,6 +60,7 @@ local function erase_job(job)
   if fields.status == 'queued' or fields.status == 'dead' then count('withdrawn') end
   if fields.verdict_entry then call('XDEL', key('verdicts'), fields.verdict_entry) end
   if fields.answer_entry then call('XDEL', key('answers'), fields.answer_entry) end
+  if fields.overturns then remember_overturn(job, fields.overturns, -1) end
   if fields.lease then call('SREM', key('lease:' .. fields.lease), job) end
   leave_review(job)
   for name in pairs(fields) do

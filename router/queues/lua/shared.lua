@@ -5,6 +5,7 @@
 local GROUP = 'workers'
 local PAGE_BYTES = 8e6
 local MOST_ANSWERS = 20000
+local REVISION_CHARACTERS = 16
 local call = redis.call
 local operations = {}
 
@@ -91,6 +92,13 @@ end
 local function keep_answer(job)
   call('HSET', job_key(job), 'answer_entry', call('XADD', key('answers'), 'MAXLEN', MOST_ANSWERS, '*', 'job', job))
   call('XTRIM', key('answers'), 'MINID', math.max(now - field(job, 'keep'), 0))
+end
+
+-- Counts the standing verdicts that reverse this action for the job's text. A copy's revision has a suffix.
+local function remember_overturn(job, action, by)
+  local text = action .. ':' .. string.sub(revision_of(job), 1, REVISION_CHARACTERS)
+  if call('HINCRBY', key('overturned'), text, by) <= 0 then call('HDEL', key('overturned'), text) end
+  count('overturn_edits')
 end
 
 -- A place in review:order, as text that sorts as its two numbers do.

@@ -95,7 +95,7 @@ function operations.commit()
   while more() do
     local job, tier, entry = argument(), argument(), argument()
     local next_tier, outcome, payload, counter = argument(), argument(), argument(), argument()
-    local head_start, audit = number(), number()
+    local head_start, audit, action = number(), number(), argument()
     if is_at(job, tier, entry) then
       if outcome == '' then
         call('HSET', job_key(job), 'state', payload)
@@ -103,6 +103,7 @@ function operations.commit()
         enqueue(job, next_tier)
       else
         finish(job, outcome, payload, counter, head_start, audit, bounds)
+        if action ~= '' then count('actions ' .. action) end
       end
       dequeue(tier, entry)
       written = written + 1

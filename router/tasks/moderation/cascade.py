@@ -131,6 +131,8 @@ class ModerationCascade(Cascade):
             action, if_on, reason = "review", "review", None
         elif action == "review":
             reason = "label_held" if if_on != action or rules.is_held(readings)[0] else "unsure"
+            if reason == "unsure" and found.well_meant and risk >= (rules.spec.block_from or math.inf):
+                reason = "may_be_harmless"
 
         chances = {self.clean: round(1 - risk, _DIGITS), **found.scores}
         ranked = sorted(chances, key=lambda label: -chances[label])

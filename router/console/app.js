@@ -3,13 +3,13 @@
 // of either name when it changes. The signal aborts when the page is left.
 
 import { call, every, hasKey, session, setKey } from "./api.js";
-import { appeals } from "./appeals.js";
+import { appeals } from "./pages/appeals.js";
 import { field, h, notice, put } from "./dom.js";
-import { live } from "./live.js";
+import { live } from "./pages/live.js";
 import { topics } from "./pages/topics.js";
-import { policy } from "./policy.js";
-import { review } from "./review.js";
-import { trial } from "./trial.js";
+import { policy } from "./pages/policy.js";
+import { review } from "./pages/review.js";
+import { trial } from "./pages/trial.js";
 import { count, standing } from "./words.js";
 
 const PAGES = new Map(Object.entries({ review, appeals, topics, policy, live, try: trial }).map(([name, page]) => [`#${name}`, page]));

@@ -1,9 +1,9 @@
 // The Policy page: every threshold with its evidence.
 
-import { call } from "./api.js";
-import { card, figure, h, label, notice, put, table } from "./dom.js";
-import { forecastCard } from "./forecast.js";
-import { budget, budgetName, count, percent, span, standing } from "./words.js";
+import { call } from "../api.js";
+import { card, figure, h, label, notice, put, table } from "../dom.js";
+import { forecastCard } from "../forecast.js";
+import { budget, budgetName, count, percent, span, standing } from "../words.js";
 
 const HELD_SHOWN = 60;
 

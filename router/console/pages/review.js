@@ -1,13 +1,13 @@
 // The Review page. It holds one item at a time, under a lease that is renewed while the tab is in view.
 
-import { call, every } from "./api.js";
-import { h, key, label, notice, put } from "./dom.js";
-import { messageCard } from "./message.js";
-import { moderatorControls } from "./moderator.js";
-import { outputForm } from "./outputs.js";
-import { labelSearch } from "./search.js";
-import { SUGGESTED, suggestion } from "./suggestions.js";
-import { count } from "./words.js";
+import { call, every } from "../api.js";
+import { h, key, label, notice, put } from "../dom.js";
+import { messageCard } from "../message.js";
+import { moderatorControls } from "../moderator.js";
+import { outputForm } from "../outputs.js";
+import { labelSearch } from "../search.js";
+import { SUGGESTED, suggestion } from "../suggestions.js";
+import { count } from "../words.js";
 
 const LEASE_SECONDS = 120;
 const DIGITS = 9;

@@ -1,8 +1,8 @@
 // The Live page: the flow through the tiers, the queues, latency, and whether the certificate stands.
 
-import { auditCard, warningCard } from "./audits.js";
-import { card, figure, h, notice, put, table } from "./dom.js";
-import { count, percent, reason, span, standing, sum } from "./words.js";
+import { auditCard, warningCard } from "../audits.js";
+import { card, figure, h, notice, put, table } from "../dom.js";
+import { count, percent, reason, span, standing, sum } from "../words.js";
 
 const RATE_OVER_MS = 30_000;
 const OUTCOMES = { decided: "decided", review: "not automated", escalated: "passed on" };

@@ -1,10 +1,10 @@
 // The Try page: one message's path through the cascade.
 
-import { call } from "./api.js";
-import { card, field, h, key, label, marked, meter, notice, put } from "./dom.js";
-import { outputFacts } from "./outputs.js";
-import { SUGGESTED, suggestion } from "./suggestions.js";
-import { count, percent, reason, span } from "./words.js";
+import { call } from "../api.js";
+import { card, field, h, key, label, marked, meter, notice, put } from "../dom.js";
+import { outputFacts } from "../outputs.js";
+import { SUGGESTED, suggestion } from "../suggestions.js";
+import { count, percent, reason, span } from "../words.js";
 
 export function trial(main, shared) {
   const subject = h("input", { dir: "auto" });

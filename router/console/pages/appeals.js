@@ -1,8 +1,8 @@
 // The Appeals page: it looks up what became of a message, and sends it to a person.
 
-import { call } from "./api.js";
-import { card, field, h, notice, put } from "./dom.js";
-import { history } from "./message.js";
+import { call } from "../api.js";
+import { card, field, h, notice, put } from "../dom.js";
+import { history } from "../message.js";
 
 export function appeals(main, shared) {
   const id = h("input", { required: true, maxlength: 256, dir: "auto" });

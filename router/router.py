@@ -201,11 +201,14 @@ class Router:
     def load(cls, path: str | os.PathLike[str]) -> Self:
         return cls(RouterFolder.open(path))
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes a router folder. A router that is already there stays whole until this one is."""
+    def save(self, path: str | os.PathLike[str], *, follow_links: bool = False) -> None:
+        """Writes a router folder. A router that is already there stays whole until this one is.
+
+        A link that leads out of the version's folder stays a link, unless you ask to `follow_links`.
+        """
         if warning := replacement_warning(self.folder, path):
             logging.getLogger(__name__).warning("%s", warning)
-        self.folder.copy_to(path)
+        self.folder.copy_to(path, follow_links=follow_links)
 
     @property
     def labels(self) -> list[str]:

@@ -10,7 +10,7 @@ from triage_router.learning.sampling import Pick
 from triage_router.learning.sheet import write_sheet
 from triage_router.learning.verdicts import read_verdicts
 from triage_router.policies.spec.policy_file import read_preset
-from triage_router.queues.export import save_rows
+from triage_router.queues.kept.export import save_rows
 from triage_router.reading.context import context_of
 from triage_router.reading.files import open_messages, read_examples
 from triage_router.store.dataset import Dataset

@@ -13,6 +13,7 @@ import numpy as np
 from pydantic import BaseModel
 from scipy.special import expit, logsumexp
 
+from triage_router.policies.base.files import copy_folder
 from triage_router.models.categories.disguises import LINK
 from triage_router.policies.base.cache import cache_folder
 from triage_router.policies.base.errors import ModelError
@@ -79,7 +80,7 @@ class Classifier:
         return loaded
 
     def save(self, folder: Path) -> None:
-        shutil.copytree(self._folder, folder, dirs_exist_ok=True)
+        copy_folder(self._folder, folder)
 
     def read(self, texts: Sequence[str], progress: Progress = SILENT) -> Array:
         """For each text the log odds of each harm, and then the model's inner view of it as a unit vector.

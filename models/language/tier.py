@@ -13,6 +13,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Self, TypeVar, cast
 
+from triage_router.models.language.server.variables import check_variables
+from triage_router.policies.base.files import copy_folder
 from triage_router.models.base.slots import Slots
 from triage_router.models.base.tier import Context, Query, Tier, Training
 from triage_router.models.language.backends import build_backend
@@ -60,6 +62,8 @@ class LanguageTier(Tier, Generic[OwnSpec]):
         cls, spec: Any, adapter: Path | None = None, identity: str | None = None, slots: Slots | None = None
     ) -> Self:
         """Nothing loads until it is used. Given a fit's `identity`, the tier answers with no other model."""
+        if spec.server:
+            check_variables(spec.name, spec.server)
         tier = cls(spec, partial(build_backend, spec, adapter, identity, slots), identity)
         tier._adapter = adapter
         return tier
@@ -84,7 +88,7 @@ class LanguageTier(Tier, Generic[OwnSpec]):
             and isinstance(training.earlier, cls)
             and training.earlier._adapter
         ):
-            shutil.copytree(training.earlier._adapter, adapter)
+            copy_folder(training.earlier._adapter, adapter)
         elif adapter:
             cls.connect(spec)._tune(training, adapter)
             # A server knows an adapter by its weights, so a new adapter is a new identity.

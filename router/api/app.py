@@ -4,6 +4,7 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 
+from triage_router.api.access import Access
 from triage_router.api.base.body import MAX_NESTING
 from triage_router.api.base.context import Service
 from triage_router.api.base.replies import handle_errors
@@ -12,6 +13,7 @@ from triage_router.api.routes import (
     appeals,
     console,
     helpdesk,
+    kept,
     messages,
     moderations,
     operations,
@@ -40,26 +42,16 @@ def create_app(service: Service) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.service = service
-    modules = (
-        routing,
-        messages,
-        review,
-        appeals,
-        topics,
-        systemone,
-        moderations,
-        helpdesk,
-        operations,
-        console,
-    )
-    for module in modules:
+    people = review, appeals, kept, topics
+    for module in (routing, messages, *people, systemone, moderations, helpdesk, operations, console):
         app.include_router(module.routes)
     handle_errors(app)
+    access = Access(service.node.path, settings.key)
     # These paths need no key, because they reveal nothing or check a signature of their own.
     keyless = {*HEALTH, *console.PATHS, helpdesk.WEBHOOK}
-    app.add_middleware(Gate, keyless=keyless, settings=settings, metrics=service.metrics)
+    app.add_middleware(Gate, access=access, keyless=keyless, settings=settings, metrics=service.metrics)
     app.add_middleware(moderations.with_client_errors)
     document = app.openapi()
     document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
-    document["security"] = [{"key": []}] if settings.key else []
+    document["security"] = [{"key": []}] if access.locked else []
     return app

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from fastapi import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from triage_router.api.access import check_access
+from triage_router.api.access import Access
 from triage_router.api.base.body import decompress, too_large
 from triage_router.api.base.metrics import Metrics
 from triage_router.api.base.replies import refuse
@@ -36,8 +36,11 @@ class _Exchange:
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, keyless: set[str], settings: ApiSettings, metrics: Metrics) -> None:
+    def __init__(
+        self, app: ASGIApp, access: Access, keyless: set[str], settings: ApiSettings, metrics: Metrics
+    ) -> None:
         self._app = app
+        self._access = access
         self._keyless = keyless
         self._settings = settings
         self._metrics = metrics
@@ -86,7 +89,8 @@ class Gate:
     async def _admit(self, scope: Scope, receive: Receive, exchange: _Exchange) -> Receive:
         """Returns the route's `receive`, which gives the whole body, decompressed."""
         headers = dict(scope["headers"])
-        check_access(self._settings.key, headers, needs_key=scope["path"] not in self._keyless)
+        request, needs_key = f"{scope['method']} {scope['path']}", scope["path"] not in self._keyless
+        scope["caller"] = self._access.admit(request, headers, needs_key=needs_key)
         # Metrics scrapes and health checks do not count towards the limit on requests.
         callers = self._requests - self._probes
         if callers > self._settings.max_requests and scope["path"] not in _ALWAYS_ANSWERED:

@@ -3,6 +3,7 @@
 import logging
 import os
 import socket
+import sys
 import time
 from contextlib import closing, suppress
 from pathlib import Path
@@ -20,8 +21,10 @@ from triage_router.service.base.settings import ApiSettings, WorkerSettings, is_
 from triage_router.service.callbacks import signing_key
 from triage_router.service.node import Node
 from triage_router.store.folder import RouterFolder
+from triage_router.store.keys import read_keys
 
 _MOST_FILES = 65_536
+_SWITCH_SECONDS = 0.001
 _log = logging.getLogger(__name__)
 
 
@@ -74,10 +77,11 @@ def run_service(
     workers: bool,
 ) -> None:
     """Serves until a signal arrives, and returns once the work in hand has drained."""
-    if not settings.key and not is_loopback(host):
+    if not (settings.key or is_loopback(host) or read_keys(folder.expanduser())):
         raise InputError(
             f"--host {host} lets other machines in, so it needs a key.\n"
-            "Set one with: export TRIAGE_API_KEY=$(openssl rand -hex 32)"
+            f"Make one with: triage keys add {folder} NAME --role admin\n"
+            "Or set one with: export TRIAGE_API_KEY=$(openssl rand -hex 32)"
         )
     with _bind(host, port) as listener:
         # The quick checks come first, so that a mistake does not wait for Redis and the models.
@@ -89,6 +93,9 @@ def run_service(
             closing(Node(folder, store, working, private=private)) as node,
         ):
             server = Server(Service(node, settings))
+            node.exit_if_frozen()
+            # A short request takes the GIL many times, and would wait 5 ms for each while a long one runs.
+            sys.setswitchinterval(_SWITCH_SECONDS)
             if workers:
                 start_workers(node)
             elif store.address is None:

@@ -158,6 +158,8 @@ def audit_lines(report: dict[str, Any]) -> str:
     if report["state"] == "unknown":
         return wrap(f"The audits cannot be read. {report['error']}")
     lines = [_STATES[report["state"]]]
+    if since := report["alarm_since"]:
+        lines.append(f"  The alarm rose on {since[:10]} at {since[11:16]} UTC.")
     for each in report["budgets"]:
         if each["audits"]:
             lines.append(

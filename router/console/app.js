@@ -1,23 +1,25 @@
 // Signing in, the header, and which page is shown.
-// A page is a function of (main, shared, signal). `shared` has the `policy` and the `status`, and sends an event
-// of either name when it changes. The signal aborts when the page is left.
+// A page is a function of (main, shared, signal). `shared` has `me`, the `policy` and the `status`, and sends an
+// event named for either of the last two when it changes. The signal aborts when the page is left.
 
 import { call, every, hasKey, session, setKey } from "./api.js";
 import { appeals } from "./pages/appeals.js";
 import { field, h, notice, put } from "./dom.js";
+import { find } from "./pages/find.js";
 import { live } from "./pages/live.js";
 import { topics } from "./pages/topics.js";
 import { policy } from "./pages/policy.js";
 import { review } from "./pages/review.js";
 import { trial } from "./pages/trial.js";
-import { count, standing } from "./words.js";
+import { count, headline } from "./words.js";
 
-const PAGES = new Map(Object.entries({ review, appeals, topics, policy, live, try: trial }).map(([name, page]) => [`#${name}`, page]));
+const PAGES = new Map(Object.entries({ review, find, appeals, topics, policy, live, try: trial }).map(([name, page]) => [`#${name}`, page]));
+const FOR_ADMINS = ["#policy", "#try"];
 const [main, nav] = ["main", "nav"].map((tag) => document.querySelector(tag));
 const [pill, waiting, trouble, theme, signOut] = ["standing", "waiting", "trouble", "theme", "sign-out"].map((id) =>
   document.getElementById(id),
 );
-const shared = Object.assign(new EventTarget(), { policy: null, status: null, refresh });
+const shared = Object.assign(new EventTarget(), { me: null, policy: null, status: null, refresh });
 let page = new AbortController();
 let signedIn = new AbortController();
 
@@ -33,7 +35,7 @@ async function refresh() {
     const changed = status.seal !== shared.policy.seal && (await call("GET", "v1/policy"));
     if (signal.aborted) return;
     Object.assign(shared, { status, policy: changed || shared.policy });
-    const [tone, words] = standing(status);
+    const [tone, words] = headline(status);
     put(pill, { class: `chip ${tone}` }, words).hidden = false;
     put(waiting, count(status.review.depth)).hidden = !status.review.depth;
     complain(status.refused ? `policy.yaml was refused, so the earlier one is in use. ${status.refused}` : "");
@@ -44,9 +46,11 @@ async function refresh() {
   }
 }
 
+const mayOpen = (hash) => shared.me.role === "admin" || !FOR_ADMINS.includes(hash);
+
 function show() {
   if (nav.hidden) return;
-  const hash = PAGES.has(location.hash) ? location.hash : "#review";
+  const hash = PAGES.has(location.hash) && mayOpen(location.hash) ? location.hash : "#review";
   for (const link of nav.children) link.ariaCurrent = link.hash === hash ? "page" : null;
   document.title = `${hash[1].toUpperCase()}${hash.slice(2)} · Triage`;
   page.abort();
@@ -58,6 +62,8 @@ function show() {
 
 async function enter() {
   try {
+    shared.me = await call("GET", "v1/me");
+    if (shared.me.role === "submit") return signIn("That key can only send messages. The console takes a review key or an admin key.");
     shared.policy = await call("GET", "v1/policy");
   } catch (error) {
     if (error.status === 401) return;
@@ -70,7 +76,8 @@ async function enter() {
   await refresh();
   every(2, signedIn.signal, refresh);
   nav.hidden = false;
-  nav.querySelector('[href="#topics"]').hidden = "moderation" in shared.policy;
+  const unused = "moderation" in shared.policy ? "#topics" : "#appeals";
+  for (const link of nav.children) link.hidden = link.hash === unused || !mayOpen(link.hash);
   signOut.hidden = !hasKey();
   show();
 }
@@ -88,7 +95,7 @@ function signIn(problem) {
     setKey(input.value.trim());
     enter();
   };
-  const about = h("p.muted", "Enter the key that the service was started with. It is kept until you close this tab.");
+  const about = h("p.muted", "Enter your key. It is kept until you close this tab.");
   const said = problem && notice("bad", { role: "alert" }, problem);
   put(main, h("form.card.sign-in", { onsubmit }, h("h1", "Sign in"), about, field("Key", input), said, h("button.primary", "Sign in")));
   input.focus();
@@ -107,7 +114,7 @@ theme.onclick = () => {
 };
 signOut.onclick = () => signIn();
 session.addEventListener("refused", () => {
-  if (hasKey() || !main.querySelector(".sign-in")) signIn(hasKey() && "That is not the service's key.");
+  if (hasKey() || !main.querySelector(".sign-in")) signIn(hasKey() && "That is not the service's key, or it was revoked.");
 });
 addEventListener("hashchange", show);
 applyTheme();

@@ -1,14 +1,23 @@
-// The Live page's cards on drift: the audited error, and the early warnings.
+// The cards on drift: the alarm, the audited error, and the early warnings.
 
 import { card, figure, h, meter, svg } from "./dom.js";
-import { budget, budgetName, count, percent } from "./words.js";
+import { budget, budgetName, count, percent, standing, when } from "./words.js";
 
 const SIGNALS = { low_confidence: "Low confidence", out_of_scope: "Out of scope" };
 
+// When the alarm rose, and what to do next.
+export function alarmCard(status) {
+  const [tone, title, sentence] = standing(status);
+  if (tone !== "bad") return null;
+  const steps = status.remedies.map(([step, command]) => h("li", `${step}:`, h("pre", command)));
+  const rose = status.audits.alarm_since && ` The alarm rose on ${when(status.audits.alarm_since)}.`;
+  return h("section.card.alarm.bad", h("h2", title), h("p", sentence, rose), h("ol.stack", steps));
+}
+
 export function auditCard({ share, budgets }) {
   if (!share && !budgets.some((each) => each.audits)) {
-    const remedy = h("pre", "audit:\n  share: 0.05");
-    return card("Audits", h("p.muted", "Audits are off. To have people check a random share, put this in policy.yaml:"), remedy);
+    const remedy = ["To have people check a random 5%, find ", h("code", "audit"), " in policy.yaml, and change the ", h("code", "share"), " under it to 0.05."];
+    return card("Audits", h("p.muted", "Audits are off. ", remedy));
   }
   return card(["Audits ", h("small.muted", `${budget(share)} of arrivals, at random`)], budgets.map(audited));
 }
@@ -23,7 +32,7 @@ function audited(each) {
       ".figures",
       figure(budgetName(each.name), each.audits ? percent(each.wrong / each.audits) : "–", counted, tone),
       figure("Budget", budget(each.budget)),
-      figure("Likely range", each.audits ? each.interval.map((it) => +(it * 100).toFixed(1)).join("–") + "%" : "–", "at 95%"),
+      figure("Likely range", each.audits ? each.interval.map((it) => +(it * 100).toFixed(1)).join("–") + "%" : "–", "that the true share lies in, as far as these audits tell"),
     ),
     each.curve.length > 1 && chart(each, tone),
     h(".gauge", h(".line", h("span", "Evidence for an alarm"), h("span.muted", toAlarm)), meter(each.evidence, tone)),

@@ -16,6 +16,14 @@ export function put(node, ...parts) {
   return fill(node, parts);
 }
 
+// For what is drawn on a timer. Parts that have not changed stay, with their selection, focus and scrolling.
+export function redraw(node, ...parts) {
+  const fresh = [...fill(document.createElement("div"), parts).children];
+  if (fresh.length !== node.children.length) return put(node, fresh);
+  fresh.forEach((part, at) => part.isEqualNode(node.children[at]) || node.children[at].replaceWith(part));
+  return node;
+}
+
 // A plain object holds attributes, listeners (onclick) and custom properties (--share).
 function fill(node, parts) {
   for (const part of parts.flat(Infinity)) {
@@ -59,5 +67,5 @@ export function meter(share, tone, mark) {
 export function table(header, rows) {
   const head = h("thead", h("tr", header.map((name) => h("th", { scope: "col" }, name))));
   const body = h("tbody", rows.map((row) => h("tr", row.map((cell) => h("td", cell)))));
-  return h(".scroll", h("table", head, body));
+  return h(".scroll", { tabindex: 0 }, h("table", head, body));
 }

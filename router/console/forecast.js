@@ -38,7 +38,9 @@ export function forecastCard(shared, signal) {
       if (!outlook || !current()) return;
       put(shares, figures(outlook, +messages.value, +seconds.value, shared.status?.audits.share ?? 0, shared.policy.forecasts_agree_with));
       const same = sliders.every((each) => each.value() === each.now) && shared.policy.basis !== "edited";
-      put(change, same ? h("p.muted", "This is the budget in use. Move the slider to see what another would change.") : applying(outlook));
+      const live = shared.policy.evidence?.automated ?? (shared.policy.evidence?.allowed ?? 0) + (shared.policy.evidence?.blocked ?? 0);
+      const apart = `This is the budget in use, but these figures forecast a new test of it. Live now, ${live ? `about ${percent(live)}` : "nothing"} is automated. Move the slider to see another budget.`;
+      put(change, same ? h("p.muted", apart) : applying(outlook, live > 0 || shared.policy.basis === "edited"));
     } catch (error) {
       put(shares, notice("review", error.message));
       put(change);
@@ -58,7 +60,7 @@ export function forecastCard(shared, signal) {
   update().then(drawColumns).catch(() => {});
   const inputs = h(".pair", field("Messages a day", messages), field("Seconds a review", seconds));
   const mix = "moderation" in shared.policy && h("small.muted", "at the examples' mix of violations and clean posts");
-  return card(["What another budget would do ", mix], h(".columns", h(".stack", sliders.map((each) => each.node), inputs), shares), change);
+  return card(["Forecast: what a budget would do ", mix], h(".columns", h(".stack", sliders.map((each) => each.node), inputs), shares), change);
 }
 
 function remembered(name, usual, changed) {
@@ -105,7 +107,7 @@ function figures(outlook, messages, seconds, audited, model) {
     bar,
     h(
       ".figures",
-      figure("Automated", percent(outlook.automated), outlook.automated > 0 && errors.join(", "), "decided"),
+      figure("Would be automated", percent(outlook.automated), outlook.automated > 0 && errors.join(", "), "decided"),
       outlook.escalated !== null && figure("Escalated", percent(outlook.escalated), "to a later tier", "escalated"),
       figure("Reviewed", percent(outlook.reviewed), "by a person", "review"),
       figure("Reviews a day", count(reviews), audits > 0 && `with ${count(audits)} audits`),
@@ -118,7 +120,7 @@ function figures(outlook, messages, seconds, audited, model) {
   ];
 }
 
-function applying({ changes, command }) {
+function applying({ changes, command, automated, chance }, automates) {
   const lines = changes.filter((each) => each.now !== each.then).map(({ key, now, then }) => [
     h("del", `- ${key}: ${now}`),
     h("ins", `+ ${key}: ${then}`),
@@ -131,9 +133,11 @@ function applying({ changes, command }) {
     put(currentTarget, copied ? "Copied" : "Selected");
   }
   const caveat = h("small.muted", "It sets and certifies the thresholds, which may differ from this forecast. The service then switches by itself.");
+  const odds = !automated ? "It is likely to fail" : chance === null ? "It may fail" : `Its chance of failing is ${chance > 0.99 ? "under 1" : Math.round(100 * (1 - chance))}%`;
+  const warning = automates && notice("review", `This command can end automation. It replaces today's thresholds with those of a new test. ${odds}, and then every message goes to a person until you apply a looser budget.`);
   return h(
     ".columns",
     h(".stack", h("h3", "The change to policy.yaml"), h("pre", lines)),
-    h(".stack", h("h3", "The command that applies it"), h(".command", typed, h("button", { onclick }, "Copy")), caveat),
+    h(".stack", h("h3", "The command that applies it"), warning, h(".command", typed, h("button", { onclick }, "Copy")), caveat),
   );
 }

@@ -13,6 +13,7 @@ export function suggestion(policy, { label: name, probability, examples }, first
     "span.suggestion",
     h("span.line", label(name), probability != null && h("span.number", percent(probability))),
     probability != null && meter(probability, first ? "decided" : "plain"),
-    quotes.length ? quotes.map((text) => h("q", { dir: "auto", title: text.slice(0, 1000) }, text.slice(0, 300))) : about && h("small", about),
+    about && h("small", about.slice(0, 600)),
+    quotes.map((text) => h("q", { dir: "auto", title: text.slice(0, 1000) }, text.slice(0, 300))),
   );
 }

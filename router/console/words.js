@@ -46,6 +46,15 @@ export function budgetName(name) {
   return { error: "Error", tags: "Wrong tags", parent: "Wrong parents", missed: "Violations missed", blocked: "Clean posts blocked" }[name];
 }
 
+export const when = (time) => new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+
+// What matters most now: an alarm, then a fault of the service, then the certificate.
+export function headline(status) {
+  const proof = standing(status);
+  const [first] = status.problems;
+  return first && proof[0] !== "bad" ? ["bad", first.title, first.advice] : proof;
+}
+
 // Whether the certificate stands: a tone, a few words, and a sentence.
 export function standing({ audits, certificate }) {
   const proof = "Audits prove more errors than the budget allows";

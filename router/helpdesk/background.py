@@ -33,6 +33,7 @@ def run_worker(path: Path, location: QueueLocation, settings: WorkerSettings, ti
     node = Node(path, store, settings, tiers=tiers)
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: node.hurry() if node.draining else node.begin_drain())
+    node.exit_if_frozen()
     start_workers(node)
     _log.info("Working.", extra=fields(tiers=tiers or names, version=node.versions.current.version))
     while not node.draining:

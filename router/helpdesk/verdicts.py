@@ -3,9 +3,9 @@
 from triage_router.helpdesk.desks.ticket import Groups
 from triage_router.helpdesk.ledger import Ledger
 from triage_router.policies.spec.helpdesk import HelpdeskSpec
-from triage_router.queues.messages import look_up
+from triage_router.queues.messages import Conflict, look_up
 from triage_router.queues.records import Job
-from triage_router.queues.review import Conflict, resolve, withdraw
+from triage_router.queues.review import resolve, withdraw
 from triage_router.queues.store import Store
 from triage_router.service.drift import published_policy
 from triage_router.service.overturns import reversed_action
@@ -55,7 +55,7 @@ def _resolve(store: Store, job: Job, labels: list[str] | None, spec: HelpdeskSpe
         if labels is None or job.verdict["label"] == label:
             return
         # The ticket was reopened, and solved elsewhere.
-        job = withdraw(store, job.id, job.revision) or job
+        job = withdraw(store, job.id, job.revision, who=spec.kind, reviewer=spec.kind) or job
     judges = labels is not None and (job.decision or {}).get("label") in spec.actions
     # With nothing to say, an item still has to leave the review queue. A decision is better left unjudged.
     if job.status != "decided" or labels or judges:

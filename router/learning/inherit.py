@@ -4,6 +4,8 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
+from triage_router.store.dataset import EXAMPLES
+from triage_router.policies.base.files import copy_folder
 from triage_router.fitting.material import Material, Teacher, describe_labels
 from triage_router.fitting.run import Earlier
 from triage_router.fitting.split import extend_split
@@ -149,7 +151,10 @@ def copy_version(folder: RouterFolder, scratch: Path, manifest: Manifest, data: 
     policy = manifest.policy.as_version(version)
     fields = {name: getattr(manifest, name) for name in Manifest.model_fields}
     named = Manifest(**fields | {"version": version, "policy": policy})
-    copy = shutil.copytree(folder.version_path, scratch / "versions" / version)
+    copy = copy_folder(folder.version_path, scratch / "versions" / version)
+    for rewritten in ("manifest.json", EXAMPLES):
+        # It may be a link, and a write must not go through that.
+        (copy / rewritten).unlink(missing_ok=True)
     (copy / "manifest.json").write_text(named.model_dump_json(), encoding="utf-8")
     data.write(copy)
     return named

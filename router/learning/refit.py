@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from triage_router.policies.base.files import copy_folder
 from triage_router.learning.comparison import Comparison, compare, score
 from triage_router.learning.folding import Folded, fold_in
 from triage_router.learning.history import stage
@@ -76,7 +77,7 @@ def refit(
         scratch = Path(name)
         with writable(scratch):
             if (evidence := folder.path / "evidence").is_dir():
-                shutil.copytree(evidence, scratch / "evidence")
+                copy_folder(evidence, scratch / "evidence")
         if quick:
             tune, certify = divide(folder, folded.fresh)
             train = [sample for sample in samples if not sample.certify]

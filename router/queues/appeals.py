@@ -2,9 +2,8 @@
 
 from triage_router.policies.base.vocabulary import Message
 from triage_router.queues.audits import Sampling
-from triage_router.queues.messages import FULL, Full, Terms
+from triage_router.queues.messages import Conflict, Terms, refusal
 from triage_router.queues.records import Job, encode, encode_message, job_name
-from triage_router.queues.review import Conflict
 from triage_router.queues.store import Store
 from triage_router.routing.decision import Decision
 from triage_router.store.folder import RouterFolder
@@ -18,6 +17,9 @@ def appeal(
     revision: str,
     note: str | None,
     unstored: tuple[Message, Decision] | None = None,
+    *,
+    who: str = "",
+    owner: str = "",
 ) -> Job | None:
     """Puts the job before a person, or returns None if there is no such job. Asking again meanwhile is safe.
 
@@ -25,13 +27,13 @@ def appeal(
     """
     policy = folder.plan.policy
     arguments: list[str | bytes | int] = [job_name(message_id, revision), encode({"note": note})]
-    arguments += [terms.max_review, round(Sampling.of(policy).head_start * 1000)]
+    arguments += [terms.max_review, round(Sampling.of(policy).head_start * 1000), who, owner]
     if unstored:
         message, decision = unstored
         arguments += [policy.id, folder.policy_text, round(terms.keep * 1000), " ".join(terms.outboxes)]
         arguments += [encode_message(message), decision.outcome, encode(decision.to_dict())]
-    if (reply := store.run("appeal", *arguments)) is None:
-        raise Full(FULL[b"review"])
+    if isinstance(reply := store.run("appeal", *arguments), bytes):
+        raise refusal(reply)
     job = Job.read(reply[1], reply[0])
     if job.status in ("queued", "dead"):
         raise Conflict(f"This revision is {job.status}, and takes an appeal only once it has a decision.")

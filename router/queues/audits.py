@@ -8,7 +8,7 @@ from typing import Self
 from triage_router.policies.base.vocabulary import Message
 from triage_router.policies.spec.policy import Policy
 from triage_router.queues.messages import Terms
-from triage_router.queues.records import encode, encode_message, job_name
+from triage_router.queues.records import encode, encode_message, job_name, timestamp
 from triage_router.queues.store import Store
 from triage_router.routing.decision import Decision
 from triage_router.store.folder import RouterFolder
@@ -68,6 +68,12 @@ def audit_results(store: Store, policy_id: str, budget: str) -> bytes:
 
 def clear_audits(store: Store, policy_id: str, budgets: Collection[str]) -> None:
     store.run("clear_audits", policy_id, *budgets)
+
+
+def alarm_time(store: Store, weights: str, alarmed: bool) -> str | None:
+    """When the alarm on these weights was first seen. It is forgotten once there is none."""
+    rose = store.run("alarm_time", weights, int(alarmed))
+    return None if rose is None else timestamp(int(rose))
 
 
 def note_arrivals(store: Store, policy_id: str, arrivals: bytes) -> None:

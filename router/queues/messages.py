@@ -13,14 +13,22 @@ from triage_router.store.folder import RouterFolder
 START = "0-0"
 """The cursor before every entry."""
 _PAGE = 100
-FULL = {
-    b"waiting": "Too many messages are waiting for a worker.",
-    b"review": "Too many messages are waiting for a person, in review or as dead letters.",
-}
 
 
 class Full(TriageError):
     """There is no room for more work now. Nothing was accepted."""
+
+
+class Conflict(TriageError):
+    """The message is in no state to take this request."""
+
+
+def refusal(reply: bytes) -> Full | Conflict:
+    if reply == b"foreign":
+        return Conflict("Another caller has sent a message with this id. Choose another id.")
+    if reply == b"review":
+        return Full("Too many messages are waiting for a person, in review or as dead letters.")
+    return Full("Too many messages are waiting for a worker.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +36,8 @@ class Submission:
     message: Message
     """It must have an id."""
     deadline_ms: int | None = None
+    owner: str = ""
+    """The name of the submit key that sent it. It is the same for a whole group."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,14 +72,14 @@ def published(store: Store, policy_id: str) -> str | None:
 
 def submit(
     store: Store, folder: RouterFolder, terms: Terms, groups: Sequence[Sequence[Submission]]
-) -> list[list[Receipt] | Full]:
+) -> list[list[Receipt] | Full | Conflict]:
     """Queues each group whole or not at all, in one write. Sending a group again is safe."""
     policy = folder.plan.policy
     names = [[(str(each.message.id), each.message.revision) for each in group] for group in groups]
     arguments: list[str | bytes | int] = [policy.id, policy.tiers[0].name, round(terms.keep * 1000)]
     arguments += [" ".join(terms.outboxes), terms.max_waiting, terms.max_review]
     for group, named in zip(groups, names, strict=True):
-        arguments.append(len(group))
+        arguments += [group[0].owner if group else "", len(group)]
         for each, name in zip(group, named, strict=True):
             deadline = "" if each.deadline_ms is None else each.deadline_ms
             arguments += [job_name(*name), encode_message(each.message), deadline]
@@ -78,7 +88,7 @@ def submit(
         if (replies := store.run("submit", *arguments)) is None:
             raise RedisUnavailable("Redis lost a write that it had confirmed.")
     return [
-        Full(FULL[reply])
+        refusal(reply)
         if isinstance(reply, bytes)
         else [
             Receipt(*name, status.decode(), bool(duplicate))
@@ -88,16 +98,18 @@ def submit(
     ]
 
 
-def look_up(store: Store, message_id: str, revision: str | None = None) -> Job | None:
+def look_up(
+    store: Store, message_id: str, revision: str | None = None, *, message: bool = False
+) -> Job | None:
     """With no revision, the one that was submitted last."""
-    now, described = store.run("look_up", message_id, revision or "")
+    now, described = store.run("look_up", message_id, revision or "", int(message))
     job = Job.read(described, now)
     return job if job.exists else None
 
 
-def erase(store: Store, message_id: str) -> int:
+def erase(store: Store, message_id: str, who: str = "") -> int:
     """Removes every revision from every queue, with its results and verdicts. Returns how many there were."""
-    return int(store.run("erase", message_id))
+    return int(store.run("erase", message_id, who))
 
 
 def page(
@@ -116,14 +128,16 @@ def walk(store: Store, stream: str, *, messages: bool = False) -> Iterator[Job]:
         yield from (job for _, job in entries if job.exists)
 
 
-def read_results(store: Store, after: str | None, limit: int) -> dict[str, Any]:
+def read_results(store: Store, after: str | None, limit: int, owner: str = "") -> dict[str, Any]:
+    """With an `owner`, only that key's own, of the `limit` that are read."""
     entries, _ = page(store, "results", after or START, limit)
-    events = [event for entry, job in entries if (event := job.event(entry))]
+    events = [(job, event) for entry, job in entries if (event := job.event(entry))]
     with store.client() as client:
         trimmed = (client.get(f"{store.prefix}results:trimmed") or START.encode()).decode()
     missed = len(events) < len(entries) or entry_order(after or START) < entry_order(trimmed)
     cursor = entries[-1][0] if entries else max(after or START, trimmed, key=entry_order)
-    return {"results": events, "cursor": cursor, "missed": missed and after is not None}
+    shown = [event for job, event in events if job.is_open_to(owner)]
+    return {"results": shown, "cursor": cursor, "missed": missed and after is not None}
 
 
 def trim_results(store: Store, keep: float) -> None:

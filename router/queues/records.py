@@ -143,6 +143,15 @@ class Job:
         return "audit" in self.stored
 
     @property
+    def blind(self) -> bool:
+        """It is an audit with no verdict yet, so reviewers must not see the router's decision."""
+        return self.audit and "verdict" not in self.stored
+
+    def is_open_to(self, owner: str) -> bool:
+        """A submit key reads only its own messages. Any other caller has an empty name here."""
+        return not owner or self.text("owner") == owner
+
+    @property
     def leased_until(self) -> str | None:
         ends = int(self.stored.get("leased_until", 0))
         return timestamp(ends) if ends > self.now else None

@@ -5,16 +5,12 @@ import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from triage_router.policies.base.errors import TriageError
+from triage_router.queues.messages import Conflict
 from triage_router.queues.records import Job, encode, job_name, timestamp
 from triage_router.queues.store import Store
 from triage_router.routing.decision import Decision
 
 LEASE_SECONDS = 300
-
-
-class Conflict(TriageError):
-    """The message is in no state to take this verdict."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,11 +56,14 @@ def resolve(
     note: str | None = None,
     overrule: bool = False,
     overturns: str | None = None,
+    who: str = "",
+    token: str | None = None,
 ) -> Job | None:
     """The job with its verdict, or None if there is no such job. Giving the same verdict again is safe.
 
     An audit has `marks`: for each budget that it bears on, whether the router was wrong. With `overrule`, an
     earlier verdict is set aside and kept. `overturns` is the router's action, where this verdict reverses it.
+    `who` is for the activity log, and `token` lets `withdraw` tell this verdict from any other.
     """
     marked: list[str | int] = [
         part for name, wrong in (marks or {}).items() for part in (name, str(int(wrong)))
@@ -79,6 +78,9 @@ def resolve(
         verdict,
         int(overrule),
         overturns or "",
+        who or reviewer or "",
+        token or "",
+        label or "",
         *marked,
     )
     job = Job.read(described, now)
@@ -98,8 +100,23 @@ def resolve(
     return job
 
 
-def withdraw(store: Store, message_id: str, revision: str, lease: str | None = None) -> Job | None:
-    """The job without its last verdict, or None if there is no such job."""
-    now, described = store.run("withdraw", job_name(message_id, revision), lease or "", LEASE_SECONDS * 1000)
-    job = Job.read(described, now)
+def withdraw(
+    store: Store,
+    message_id: str,
+    revision: str,
+    lease: str | None = None,
+    *,
+    who: str = "",
+    token: str | None = None,
+    reviewer: str | None = None,
+) -> Job | None:
+    """The job without its last verdict, or None if there is no such job.
+
+    With a `token` or a `reviewer`, a verdict that has another is left standing.
+    """
+    own: list[str | bytes] = [who, token or "", encode(reviewer) if reviewer else ""]
+    reply = store.run("withdraw", job_name(message_id, revision), lease or "", LEASE_SECONDS * 1000, *own)
+    if reply is None:
+        raise Conflict("The verdict that stands is not yours, so it was not undone.")
+    job = Job.read(reply[1], reply[0])
     return job if job.exists else None

@@ -11,6 +11,7 @@ from triage_router.queues.store import RedisUnavailable, Store
 from triage_router.routing.decision import Decision
 
 LATENCY_BOUNDS_MS = (10, 25, 50, 100, 250, 500, 1000, 2500, 10_000, 30_000, 120_000, 600_000, 3_600_000)
+_FAILURE_MS = 600_000
 _MODERATION = {
     "allowed": "actions allow",
     "reviewed": "actions review",
@@ -120,3 +121,27 @@ class Counters:
             with self._lock:
                 self._counts.update(counts)
             raise
+
+
+class TierFailures:
+    """Shares among the processes which tiers failed on their last message, and what they said."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._last: dict[str, str | None] = {}
+
+    def note(self, decision: Decision) -> None:
+        failed = decision.reason in ("tier_unavailable", "invalid_reply")
+        if decision.tier and (failed or decision.reason != "deadline"):
+            self._last.update(dict.fromkeys((step.tier for step in decision.trace), None))
+            self._last[decision.tier] = (decision.detail or decision.reason) if failed else None
+
+    def flush(self) -> None:
+        last, self._last = self._last, {}
+        for tier, detail in list(last.items()):
+            self._store.run("note_failure", tier, detail or "", _FAILURE_MS)
+
+    def read(self, tier: str) -> str | None:
+        with self._store.client() as client:
+            detail = client.get(f"{self._store.prefix}failing:{tier}")
+        return None if detail is None else str(detail.decode())

@@ -6,18 +6,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib import resources
 from typing import Any, Self
-from urllib.parse import urlsplit
 
 import redis
-from redis.backoff import NoBackoff
-from redis.retry import Retry
 
 from triage_router.policies.base.errors import InputError, TriageError
+from triage_router.queues.clients import RedisAddress
 
 QUEUE_FORMAT = 1
 OLDEST_REDIS = (6, 2)
-TIMEOUT = 5
-_PARTS = ("shared", "messages", "work", "audits", "review", "outbox", "slots", "stats")
+_CONFIRMED = ("submit", "appeal", "resolve", "withdraw", "erase", "purge", "probe")
+"""The operations that a caller is told are stored. A worker's result that is lost is computed again."""
+_REPLICA_WAIT_MS = 2000
+_PARTS = ("shared", "messages", "work", "audits", "review", "outbox", "slots", "stats", "kept")
 _LUA = resources.files("triage_router.queues") / "lua"
 _SCRIPT = "\n".join(
     [*((_LUA / f"{part}.lua").read_text("utf-8") for part in _PARTS), "return operations[ARGV[1]]()"]
@@ -36,11 +36,12 @@ class RedisFull(RedisUnavailable):
 class Store:
     """Safe to share between threads."""
 
-    def __init__(self, client: redis.Redis, namespace: str, address: str | None) -> None:
-        """`address` holds no password, and is None for the in-memory stand-in."""
+    def __init__(self, client: redis.Redis, namespace: str, origin: RedisAddress | None) -> None:
+        """`origin` is None for the in-memory stand-in."""
         if not re.fullmatch(r"[A-Za-z0-9_.-]{1,64}", namespace):
             raise InputError(f'The namespace "{namespace}" must be 1 to 64 letters, digits, ".", "_" or "-".')
-        self.address = address
+        self.address = origin.shown if origin else None
+        self._origin = origin
         self.prefix = f"triage:{{{namespace}}}:"
         self._client = client
         self._reachable: bool | None = None
@@ -49,25 +50,8 @@ class Store:
     @classmethod
     def connect(cls, url: str, namespace: str = "default") -> Self:
         """Makes no call yet."""
-        try:
-            pool = redis.BlockingConnectionPool.from_url(
-                url,
-                max_connections=200,
-                timeout=TIMEOUT,
-                socket_timeout=TIMEOUT,
-                socket_connect_timeout=TIMEOUT,
-                protocol=2,
-                # The client's own retries would turn a quick 503 into a long wait.
-                retry=Retry(NoBackoff(), 0),
-            )
-            pool.connection_class(**pool.connection_kwargs)
-        except (ValueError, TypeError, redis.RedisError):
-            raise InputError(
-                "The Redis address is not a URL such as redis://localhost:6379/0, "
-                "rediss://:PASSWORD@host:6379 or unix:///run/redis.sock."
-            ) from None
-        parts = urlsplit(url)
-        return cls(redis.Redis.from_pool(pool), namespace, parts.netloc.rpartition("@")[2] or parts.path)
+        origin = RedisAddress.read(url)
+        return cls(origin.client(), namespace, origin)
 
     @classmethod
     def in_memory(cls, namespace: str = "default") -> Self:
@@ -78,13 +62,19 @@ class Store:
     @contextmanager
     def client(self) -> Iterator[Any]:
         """The client, for calls whose every failure is a `RedisUnavailable`."""
+        client = self._client
         try:
-            yield self._client
-        except redis.OutOfMemoryError as error:
-            raise RedisFull("Redis is out of memory.") from error
+            yield client
         except redis.RedisError as error:
             # Redis may quote a command's arguments, and those hold customers' text.
-            cause = str(error).partition(", with args")[0][:200]
+            cause = re.sub(r"(?s)^Command # .* caused error: ", "", str(error)).partition(", with args")[0][
+                :200
+            ]
+            if "used memory > 'maxmemory'" in cause:
+                raise RedisFull("Redis is out of memory.") from error
+            if self._origin and client is self._client and _is_replica(error):
+                # After a failover the open connections still lead to the old primary.
+                self._client = self._origin.client()
             if self._reachable:
                 _log.error("Redis is unavailable.", extra={"fields": {"cause": cause}})
                 self._reachable = False
@@ -92,8 +82,17 @@ class Store:
 
     def run(self, operation: str, *arguments: str | bytes | int) -> Any:
         """Runs one of the operations in lua/."""
-        with self.client():
-            reply = self._script([self.prefix], [operation, *arguments])
+        replicas = self._origin.replicas if self._origin and operation in _CONFIRMED else 0
+        with self.client() as client:
+            if not replicas:
+                reply = self._script([self.prefix], [operation, *arguments], client)
+            else:
+                # WAIT counts the writes of its own connection, which a pipeline keeps.
+                pipeline = client.pipeline(transaction=False)
+                self._script([self.prefix], [operation, *arguments], pipeline)
+                reply, have_it = pipeline.wait(replicas, _REPLICA_WAIT_MS).execute()
+                if have_it < replicas:
+                    raise redis.RedisError(f"{have_it} of {replicas} replicas confirmed a write.")
         if self._reachable is False:
             _log.info("Redis is available again.")
         self._reachable = True
@@ -126,10 +125,11 @@ class Store:
             return dict(client.info(section))
         return {}
 
-    def memory_share(self) -> float:
-        """How much of its `maxmemory` Redis uses, or 0 when it has none."""
+    def memory(self) -> tuple[int, int]:
+        """The bytes that Redis uses, and its `maxmemory`, which is 0 when it has none."""
         memory = self.info("memory")
-        return float(memory["used_memory"] / memory["maxmemory"]) if memory.get("maxmemory") else 0.0
+        used = memory.get("used_memory", 0) - memory.get("mem_not_counted_for_evict", 0)
+        return used, memory.get("maxmemory", 0)
 
     def risks(self) -> list[str]:
         """The server's settings that could lose an accepted message."""
@@ -155,7 +155,19 @@ class Store:
                 f"Redis has appendfsync {settings['appendfsync']}, so a crash can lose the messages that it "
                 "accepted last. Set appendfsync always."
             )
+        if self._origin and not self._origin.replicas and self.info("replication").get("connected_slaves"):
+            found.append(
+                "Redis has a replica, and a failover to it can lose the messages that were accepted last. "
+                "Add ?replicas=1 to the address."
+            )
         return found
 
     def close(self) -> None:
         self._client.close()
+
+
+def _is_replica(error: redis.RedisError) -> bool:
+    said = str(error)
+    return isinstance(error, redis.ReadOnlyError) or any(
+        it in said for it in ("READONLY", "UNBLOCKED", "MASTERDOWN")
+    )

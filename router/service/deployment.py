@@ -8,6 +8,7 @@ from triage_router.fitting.baseline import Baseline
 from triage_router.learning.growth import likely_growth
 from triage_router.models.base.slots import Slots
 from triage_router.queues.audits import RECENT, Sampling, note_arrivals
+from triage_router.queues.kept.activity import note
 from triage_router.queues.messages import walk
 from triage_router.queues.store import Store
 from triage_router.router import Router
@@ -77,9 +78,22 @@ class Deployment:
         )
         return None if self.alarms else likely_growth(self.folder, audits)
 
-    def clear_alarm(self) -> None:
+    def clear_alarm(self, who: str) -> None:
         """Starts the drift test afresh. The audits' verdicts are kept."""
         self._drift.clear(self.policy)
+        note(self._drift.store, who, "cleared", f"the audits of version {self.version}")
+
+    def alarm_remedies(self) -> list[tuple[str, str]]:
+        """What to do about an alarm, each with its command."""
+        refit = self.folder.command("refit", "--since", "DATE")
+        return [
+            ("Look at the verdicts on the audits", self.folder.command("queue", "--export", "verdicts.csv")),
+            ("If the messages have changed, learn from the verdicts since the day that they did", refit),
+            (
+                "If the verdicts were at fault, start the test afresh",
+                self.folder.command("queue", "--clear-alarm"),
+            ),
+        ]
 
     def note_arrival(self, decision: Decision) -> None:
         """Counts a decision towards the early warnings. It reaches Redis at the next flush."""

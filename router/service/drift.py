@@ -17,7 +17,7 @@ from triage_router.policies.proof.certification import RISK, interval
 from triage_router.policies.proof.drift import examine
 from triage_router.policies.spec.policy import Policy
 from triage_router.policies.spec.policy_file import parse_policy
-from triage_router.queues.audits import audit_results, audited, clear_audits, recent_arrivals
+from triage_router.queues.audits import alarm_time, audit_results, audited, clear_audits, recent_arrivals
 from triage_router.queues.messages import published
 from triage_router.queues.store import Store
 from triage_router.routing.decision import STOPPED
@@ -51,6 +51,8 @@ class AuditReport:
     on_alarm: str
     budgets: list[Audited]
     signals: list[Signal]
+    alarm_since: str | None
+    """When the alarm rose, in UTC."""
 
     @property
     def alarmed(self) -> bool:
@@ -158,7 +160,11 @@ class DriftTests:
             state = "stopped" if policy.audit.on_alarm == "stop" else "alarm"
         elif any(each.risen for each in signals):
             state = "warning"
-        return AuditReport(state, policy.audit.share, policy.audit.on_alarm, budgets, signals)
+        since = self.alarm_since(policy)
+        return AuditReport(state, policy.audit.share, policy.audit.on_alarm, budgets, signals, since)
+
+    def alarm_since(self, policy: Policy) -> str | None:
+        return alarm_time(self.store, policy.weights or "", bool(self.alarms(policy)))
 
     def clear(self, policy: Policy) -> None:
         """Clears the audits of every policy with these weights."""
@@ -168,6 +174,7 @@ class DriftTests:
         }
         for policy_id, each in (related | {policy.id: policy}).items():
             clear_audits(self.store, policy_id, budgets_of(each))
+        alarm_time(self.store, policy.weights or "", False)
 
     def _read(self, policy_id: str, edits: int) -> _Log | None:
         # A policy that does not parse is from a later release, and this one cannot run it either.

@@ -14,7 +14,7 @@ from triage_router.policies.base.progress import Progress
 from triage_router.policies.base.vocabulary import Example, Message
 from triage_router.queues.answers import kept_answers
 from triage_router.queues.connecting import QueueLocation
-from triage_router.queues.export import save_rows, teaches, verdict_rows
+from triage_router.queues.kept.export import save_rows, teaches, verdict_rows
 from triage_router.queues.messages import walk
 from triage_router.queues.store import Store
 from triage_router.service.deployment import Deployment

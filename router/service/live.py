@@ -23,6 +23,9 @@ from triage_router.service.intake import Intake
 from triage_router.service.node import Node
 
 MAX_BATCH = 256
+_LONG, _BATCH_CHARACTERS = 2000, 8000
+_LEAST_WAIT = 0.25
+"""A first tier that is no language model gets this long whatever the deadline, so that a tiny one still has a guess."""
 _CROWDED = Failure("tier_unavailable", "Too many messages are waiting for this tier.")
 _CRASHED = Failure("tier_unavailable", "The tier raised an error.")
 _log = logging.getLogger(__name__)
@@ -32,10 +35,12 @@ _log = logging.getLogger(__name__)
 class _TierQueues:
     router: Router
     tiers: list[Batcher[Message | State, State]]
+    long: Batcher[Message | State, State]
+    """The first tier's queue for requests with a long message, so that short ones never wait behind it."""
 
     @property
     def quick(self) -> bool:
-        """A head that comes first always runs, so a deadline of 0 can mean "do not escalate"."""
+        """Such a first tier runs under a deadline of 0, which can then mean "do not escalate"."""
         return not self.router.folder.plan.policy.tiers[0].language_model
 
 
@@ -70,8 +75,15 @@ class LiveRouter:
             for each in submissions
         ]
         messages = [each.message for each in submissions]
-        begun = queues.tiers[0].submit(messages, math.inf if queues.quick else max(deadlines))
-        paths = list(map(partial(self._follow, queues), messages, begun, deadlines))
+        firsts = deadlines
+        if queues.quick:
+            firsts = [
+                max(deadline, now + _LEAST_WAIT) if each.deadline_ms else math.inf
+                for each, deadline in zip(submissions, deadlines, strict=True)
+            ]
+        queue = queues.long if max(map(_size, messages)) > _LONG else queues.tiers[0]
+        begun = queue.submit(messages, max(firsts))
+        paths = list(map(partial(self._follow, queues), messages, begun, firsts, deadlines))
         states = [await paths[0]] if len(paths) == 1 else await asyncio.gather(*paths)
 
         def decide() -> list[Decision]:
@@ -85,6 +97,7 @@ class LiveRouter:
         if trial:
             return decisions
         for decision in decisions:
+            self._node.failures.note(decision)
             counters.add(decision_counter("route", decision))
             if decision.action:
                 counters.add(f"actions {decision.action}")
@@ -108,38 +121,44 @@ class LiveRouter:
     def _queues_for(self, router: Router) -> _TierQueues:
         if self._queues is None or self._queues.router is not router:
             run = partial(isolating, partial(run_tier, router.cascade))
-            tiers: list[Batcher[Message | State, State]] = [
-                Batcher(
-                    f"route-{spec.name}",
-                    run,
-                    *spec.batching(live=True),
-                    max(self._room // 4, 1) if position else max(self._room, MAX_BATCH),
-                )
-                for position, spec in enumerate(router.folder.plan.policy.tiers)
-            ]
-            self._queues = _TierQueues(router, tiers)
+            first, *later = router.folder.plan.policy.tiers
+            shared = (run, *first.batching(live=True), max(self._room, MAX_BATCH))
+            short: Batcher[Message | State, State]
+            if first.language_model:
+                short = long = Batcher(f"route-{first.name}", *shared)
+            else:
+                short = Batcher(f"route-{first.name}", *shared, _size, _BATCH_CHARACTERS)
+                long = Batcher(f"route-{first.name}-long", *shared, _size, _BATCH_CHARACTERS)
+            room = max(self._room // 4, 1)
+            tiers = [Batcher(f"route-{it.name}", run, *it.batching(live=True), room) for it in later]
+            self._queues = _TierQueues(router, [short, *tiers], long)
         return self._queues
 
     async def _follow(
-        self, queues: _TierQueues, message: Message, first: asyncio.Future[State], deadline: float
+        self,
+        queues: _TierQueues,
+        message: Message,
+        first: asyncio.Future[State],
+        first_deadline: float,
+        deadline: float,
     ) -> State:
-        cascade = queues.router.cascade
         item: Message | State = message
         try:
-            item = await (first if queues.quick else self._until(first, deadline))
+            item = await (first if first_deadline == math.inf else self._until(first, first_deadline))
             while item.reason is None:
                 if asyncio.get_running_loop().time() >= deadline:
-                    return give_up(cascade, item, LATE)
+                    raise TimeoutError
                 (running,) = queues.tiers[len(item.steps)].submit([item], deadline)
                 item = await self._until(running, deadline)
+            return item
         except TimeoutError:
-            return give_up(cascade, item, LATE)
+            failure = LATE
         except Full:
-            return give_up(cascade, item, _CROWDED)
+            failure = _CROWDED
         except Exception:
             _log.exception("A message failed.")
-            return give_up(cascade, item, _CRASHED)
-        return item
+            failure = _CRASHED
+        return give_up(queues.router.cascade, item, failure)
 
     async def _until(self, running: asyncio.Future[State], deadline: float) -> State:
         async with asyncio.timeout_at(min(deadline, self._cutoff)) as timer:
@@ -148,3 +167,7 @@ class LiveRouter:
                 return await running
             finally:
                 self._timers.discard(timer)
+
+
+def _size(item: Message | State) -> int:
+    return len(item.text) + len(getattr(item, "subject", None) or "")

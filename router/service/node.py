@@ -1,5 +1,6 @@
 """What every process of the service has: Redis, the router's versions, and their background tasks."""
 
+import faulthandler
 import threading
 import time
 from collections.abc import Callable, Collection
@@ -8,7 +9,7 @@ from pathlib import Path
 
 from triage_router.queues.private_redis import PrivateRedis
 from triage_router.queues.slots import SharedSlots
-from triage_router.queues.stats import Counters, read_counter
+from triage_router.queues.stats import Counters, TierFailures, read_counter
 from triage_router.queues.store import RedisUnavailable, Store
 from triage_router.queues.work import commit, overdue
 from triage_router.service.base.background import repeat
@@ -20,6 +21,7 @@ from triage_router.shortlist.words.ngrams import forget_words
 
 _SWEEP = 256
 _BETWEEN_REWRITES = 60
+_FROZEN_MARGIN = 2
 
 
 class Node:
@@ -35,12 +37,14 @@ class Node:
         private: PrivateRedis | None = None,
     ) -> None:
         """Loads the router, and tries it on a message. `tiers` are those it may run, or all if empty."""
+        self.path = path.expanduser().absolute()
         self.store = store
         self.settings = settings
         self.counters = Counters(store)
+        self.failures = TierFailures(store)
         self.slots = SharedSlots(store, settings.reclaim)
         self.versions = Versions(path, store, self.slots, tiers)
-        self.pool = WorkerPool(store, self.versions, settings, self.counters)
+        self.pool = WorkerPool(store, self.versions, settings, self.counters, self.failures)
         self._private = private
         self._drain_until: float | None = None
         self._closed = threading.Event()
@@ -51,6 +55,7 @@ class Node:
         self.every(0.5, self.versions.check_drift)
         self.every(0.5, self.versions.overturns.refresh)
         self.every(1, self.counters.flush)
+        self.every(1, self.failures.flush)
         self.every(1, self._follow_erasures)
         threading.Thread(target=self.versions.warn_of_servers, daemon=True).start()
 
@@ -60,6 +65,17 @@ class Node:
 
     def every(self, seconds: float, task: Callable[[], object]) -> None:
         repeat(task.__name__, task, seconds, self._closed)
+
+    def exit_if_frozen(self) -> None:
+        """Code that hangs while it holds the GIL stops every thread, and only this timer in C still runs.
+
+        It ends the process. That costs the messages in hand an attempt, so the one at fault becomes a dead letter.
+        """
+
+        def wind_up() -> None:
+            faulthandler.dump_traceback_later(self.settings.hang + _FROZEN_MARGIN, exit=True)
+
+        self.every(0.5, wind_up)
 
     def begin_drain(self) -> float:
         """Takes no more batches. Returns the monotonic time by which all work must end."""

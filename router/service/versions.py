@@ -104,6 +104,7 @@ class Versions:
         self.current.flush_arrivals()
         broken = sorted({alarm.name for alarm in self.current.alarms})
         if broken and not self._alarm_logged:
+            self._drift.alarm_since(self.current.policy)
             _log.error(
                 "Audits show more errors than the budget. See: triage policy", extra=fields(budgets=broken)
             )

@@ -9,13 +9,14 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 from triage_router.policies.base.errors import TriageError
 from triage_router.policies.base.vocabulary import Message
 from triage_router.policies.state import State
 from triage_router.queues.records import decode_message, decode_state, split_job
-from triage_router.queues.stats import Counters
+from triage_router.queues.stats import Counters, TierFailures
 from triage_router.queues.store import RedisUnavailable, Store
 from triage_router.queues.work import Consumer, HandOver, Task, commit, known_tiers
 from triage_router.router import Router
@@ -30,8 +31,6 @@ from triage_router.service.versions import Versions
 
 _WAIT = 0.5
 _RETRY = 0.5
-_HUNG = 1800
-"""A batch that takes more seconds than this gets no more heartbeats, so that another worker can have it."""
 _log = logging.getLogger(__name__)
 
 
@@ -39,12 +38,18 @@ class WorkerPool:
     """The workers of one process: enough for each tier, kept alive in Redis, and drained at the end."""
 
     def __init__(
-        self, store: Store, versions: Versions, settings: WorkerSettings, counters: Counters
+        self,
+        store: Store,
+        versions: Versions,
+        settings: WorkerSettings,
+        counters: Counters,
+        failures: TierFailures,
     ) -> None:
         self.store = store
         self.versions = versions
         self.settings = settings
         self.counters = counters
+        self.failures = failures
         self.stopping = threading.Event()
         self.suspect = threading.Lock()
         """Held while a message that has failed twice runs. If it kills the process, no other suspect is blamed."""
@@ -82,10 +87,21 @@ class WorkerPool:
     def _beat(self) -> None:
         if not self.stopping.is_set():
             self._add_workers()
-        now = time.monotonic()
         for consumer, workers in self._workers.items():
-            held = [task for worker, _ in workers if now - worker.held_since < _HUNG for task in worker.held]
-            consumer.beat(held, self.settings.reclaim)
+            for worker, thread in list(workers):
+                if hung := worker.hung_on():
+                    self._give_up(consumer, hung)
+                    worker.ended.set()
+                    workers.remove((worker, thread))
+            consumer.beat([task for worker, _ in workers for task in worker.held], self.settings.reclaim)
+
+    def _give_up(self, consumer: Consumer, hung: Sequence[Task]) -> None:
+        """A thread cannot be stopped, so a new one takes its place. A message that hung by itself gets no other."""
+        error = f"It took longer than --hang, which is {self.settings.hang:g} seconds."
+        _log.error("A batch hung, and was given up.", extra=fields(tier=consumer.tier, messages=len(hung)))
+        for task in hung:
+            spent = self.settings.attempts if len(hung) == 1 else task.attempt
+            consumer.fail(replace(task, attempt=spent), error, at_once=True)
 
     def _add_workers(self) -> None:
         """With no tiers named it serves them all, including those that only an earlier version had."""
@@ -97,7 +113,7 @@ class WorkerPool:
             threads, _ = self.batching(tier)
             while len(workers) < threads:
                 worker = Worker(consumer, self)
-                workers.append((worker, repeat(f"worker-{tier}", worker.turn, 0, self.stopping)))
+                workers.append((worker, repeat(f"worker-{tier}", worker.turn, 0, worker.ended)))
 
 
 def item_of(task: Task) -> Message | State:
@@ -119,15 +135,33 @@ class Worker:
         """When the model server began to fail, and when it last did."""
         self.held: Sequence[Task] = ()
         self.held_since = 0.0
+        self._running: tuple[float, Sequence[Task]] = 0.0, ()
+        self._has_suspect = False
+        self.ended = threading.Event()
+
+    def hung_on(self) -> Sequence[Task]:
+        """The batch that has been in its model for too long, if one has."""
+        since, tasks = self._running
+        if not tasks or time.monotonic() - since < self._pool.settings.hang:
+            return ()
+        self._free_suspect()
+        return tasks
+
+    def _free_suspect(self) -> None:
+        had, self._has_suspect = self._has_suspect, False
+        if had:
+            self._pool.suspect.release()
 
     def turn(self) -> None:
+        if self._pool.stopping.is_set():
+            return self.ended.set()
         consumer, settings = self._consumer, self._pool.settings
         if time.monotonic() >= self._next_reclaim:
             if self._reclaim():
-                return
+                return None
             self._next_reclaim = time.monotonic() + min(settings.reclaim / 4, 1)
         _, batch = self._pool.batching(consumer.tier)
-        self._work(consumer.read(settings.batch or batch, _WAIT))
+        return self._work(consumer.read(settings.batch or batch, _WAIT))
 
     def _reclaim(self) -> bool:
         settings = self._pool.settings
@@ -135,11 +169,12 @@ class Worker:
         found = reclaim(suspects=False)
         self._work(found.tasks)
         if not found.tasks and found.suspects and self._pool.suspect.acquire(blocking=False):
+            self._has_suspect = True
             try:
                 found = reclaim(suspects=True)
                 self._work(found.tasks)
             finally:
-                self._pool.suspect.release()
+                self._free_suspect()
         return bool(found.tasks)
 
     def _work(self, tasks: Sequence[Task]) -> None:
@@ -173,11 +208,17 @@ class Worker:
 
     def _run(self, deployment: Deployment, tasks: Sequence[Task]) -> list[Task]:
         started, tier, router = time.perf_counter(), self._consumer.tier, deployment.router
+        spec = deployment.policy.tier(tier)
+        # A model server's calls have time-outs of their own, and a slow server is no message's fault.
+        self._running = time.monotonic(), () if spec and spec.model_server else tasks
         outcomes = list(zip(tasks, isolating(partial(_results, router), tasks), strict=True))
+        self._running = 0.0, ()
         took = time.perf_counter() - started
         done = [(task, result) for task, result in outcomes if not isinstance(result, Exception)]
         failed = [task for task, result in done if getattr(result, "reason", None) == "tier_unavailable"]
-        spec = deployment.policy.tier(tier)
+        for _, result in done:
+            if isinstance(result, Decision):
+                self._pool.failures.note(result)
         again = failed if spec and spec.model_server and self._waits(bool(failed)) else []
         checked = partial(self._pool.versions.as_it_stands, deployment)
         ready = [(task, result) for task, result in done if task not in again]

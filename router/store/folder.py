@@ -11,6 +11,7 @@ The pointer lives in policy.yaml so that one rename switches the weights and the
 
 import json
 import os
+import re
 import secrets
 import shlex
 import shutil
@@ -24,6 +25,7 @@ from typing import Any, Literal, NamedTuple, Self, TypeAlias
 import numpy as np
 from pydantic import TypeAdapter
 
+from triage_router.policies.base.files import copy_folder
 from triage_router.policies.advance import Plan
 from triage_router.policies.base.errors import FolderError, PolicyError, TriageError
 from triage_router.policies.evidence import EVIDENCE_FORMAT, Evidence
@@ -40,6 +42,7 @@ POLICY = "policy.yaml"
 PREVIOUS_POLICY = "policy.previous.yaml"
 HISTORY = "history"
 _USES = "evidence/uses.txt"
+_USE = re.compile(r"\w+ [0-9.e-]+ [0-9a-f]{8}( \w+( \d+){3})?\s*")
 _EVIDENCE = TypeAdapter(Evidence)
 
 
@@ -86,6 +89,8 @@ class RouterFolder:
         with readable(path):
             stored = _read_json(path / "versions" / policy.version / "manifest.json", FOLDER_FORMAT)
             manifest = Manifest.model_validate(migrate_manifest(stored))
+            if manifest.version != policy.version:
+                raise ValueError(f"the manifest in versions/{policy.version} names another version.")
             record = path / "evidence" / f"{policy.id}.json"
             evidence = (
                 _EVIDENCE.validate_python(_read_json(record, EVIDENCE_FORMAT)) if record.exists() else None
@@ -141,7 +146,7 @@ class RouterFolder:
             lines = [line.split() for line in _uses(self.path)]
             return {float(it[1]): Found(setup, *map(int, it[4:7])) for it in lines if it[3:4] == [setup]}
 
-    def copy_to(self, target: str | os.PathLike[str]) -> Self:
+    def copy_to(self, target: str | os.PathLike[str], *, follow_links: bool = False) -> Self:
         """Makes this version current in `target`. Until the last step, a router there stays as it was."""
         target = check_target(target)
         with writable(target):
@@ -149,7 +154,10 @@ class RouterFolder:
             if not version.exists():
                 draft = version.with_name(f".{version.name}-{secrets.token_hex(4)}")
                 try:
-                    shutil.copytree(self.version_path, draft, copy_function=_copy_durably)
+                    if follow_links:
+                        shutil.copytree(self.version_path, draft, copy_function=_copy_durably)
+                    else:
+                        copy_folder(self.version_path, draft, _copy_durably)
                     draft.rename(version)
                 finally:
                     shutil.rmtree(draft, ignore_errors=True)
@@ -206,13 +214,16 @@ def write_version(
 
 
 def _uses(path: Path) -> list[str]:
-    lines = (path / _USES).read_text(encoding="utf-8").splitlines() if (path / _USES).exists() else []
-    return [line for line in lines if line.strip()]
+    """The file may be a link to anything, so only lines of the right form are read, and so copied."""
+    text = (path / _USES).read_text(encoding="utf-8", errors="replace") if (path / _USES).exists() else ""
+    return [line for line in text.splitlines() if _USE.fullmatch(line)]
 
 
 def _append_uses(path: Path, lines: list[str]) -> None:
-    (path / _USES).parent.mkdir(parents=True, exist_ok=True)
-    with (path / _USES).open("a", encoding="utf-8") as file:
+    (uses := path / _USES).parent.mkdir(parents=True, exist_ok=True)
+    if uses.is_symlink():
+        write_atomically(uses, "".join(f"{line}\n" for line in _uses(path)).encode())
+    with uses.open("a", encoding="utf-8") as file:
         file.writelines(f"{line}\n" for line in lines)
 
 
@@ -237,7 +248,7 @@ def write_atomically(path: Path, content: bytes) -> None:
         draft.unlink(missing_ok=True)
 
 
-def _copy_durably(source: str, target: str) -> None:
+def _copy_durably(source: str | Path, target: str | Path) -> None:
     shutil.copyfile(source, target)
     with Path(target).open("rb+") as file:
         os.fsync(file.fileno())

@@ -10,6 +10,7 @@ from typing import Self
 
 import numpy as np
 
+from triage_router.policies.base.files import copy_folder
 from triage_router.policies.base.errors import ModelError
 from triage_router.policies.base.progress import SILENT, Progress
 from triage_router.policies.proof.calibration import Array
@@ -104,7 +105,7 @@ class Encoder:
         return max(float((probes @ probes.T)[np.triu_indices(len(probes), 1)].mean()), 0.0)
 
     def save(self, folder: Path) -> None:
-        shutil.copytree(self._folder, folder, dirs_exist_ok=True)
+        copy_folder(self._folder, folder)
 
     def write_card(self) -> None:
         probes = self.encode(PROBES).vectors.astype(float).round(6).tolist()

@@ -7,8 +7,10 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from triage_router.api.base.problems import find_problems
 from triage_router.queues.stats import LATENCY_BOUNDS_MS, Stats, read_stats
 from triage_router.queues.store import RedisUnavailable
+from triage_router.service.base.settings import ApiSettings
 from triage_router.service.drift import AuditReport
 from triage_router.service.node import Node
 
@@ -18,8 +20,8 @@ _BOUNDS = (0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 class Metrics(Collector):
     """Those of HTTP are this process's own. The rest are read from Redis, and cover every process."""
 
-    def __init__(self, node: Node) -> None:
-        self._node = node
+    def __init__(self, node: Node, settings: ApiSettings) -> None:
+        self._node, self._settings = node, settings
         self._registry = registry = CollectorRegistry()
         self._requests = Counter("triage_http_requests", "Requests.", ["route", "status"], registry=registry)
         self._seconds = Histogram(
@@ -45,12 +47,17 @@ class Metrics(Collector):
         yield _gauge("policy_refused", "1 while policy.yaml is refused.", [], [([], bool(versions.refusal))])
         try:
             self._node.counters.flush()
-            read = read_stats(self._node.store), versions.current.audits()
+            stats = read_stats(self._node.store)
+            read = (
+                versions.current.audits(),
+                {it.kind for it in find_problems(self._node, self._settings, stats)},
+            )
         except RedisUnavailable:
             read = None
         yield _gauge("redis_up", "1 if Redis answered.", [], [([], read is not None)])
         if read:
-            stats, audits = read
+            audits, problems = read
+            yield _gauge("problem", "1 while it lasts.", ["kind"], [([kind], 1) for kind in sorted(problems)])
             yield from _drift(audits)
             yield from _levels(stats)
             yield from _counts(stats)

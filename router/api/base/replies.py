@@ -10,8 +10,7 @@ from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 
 from triage_router.policies.base.errors import InputError, ModelError, TriageError
-from triage_router.queues.messages import Full
-from triage_router.queues.review import Conflict
+from triage_router.queues.messages import Conflict, Full
 from triage_router.queues.store import RedisFull, RedisUnavailable
 
 _MOST_PROBLEMS = 10
@@ -27,10 +26,11 @@ _RETRY_AFTER = {429: "1", 503: "2"}
 _MEANINGS = {
     400: "The body is not JSON, or is nested too deeply.",
     401: "The Bearer key is missing or wrong.",
-    403: "No key is set, and the request comes from a web page or names another host.",
+    403: "The key's role does not allow this. Or no key is set, and the request names another host or site.",
     404: "There is no such message. It may have expired or been erased.",
     408: "The body arrived too slowly.",
-    409: "The item is leased to someone else, already has another verdict, or has no decision yet.",
+    409: "The item is leased to someone else, already has another verdict, or has no decision yet. "
+    "Or the id is another caller's.",
     413: "The body is too large, as sent or once decompressed.",
     415: "The content type is not JSON, or the encoding is not gzip or zstd.",
     422: "A value is missing or not allowed.",

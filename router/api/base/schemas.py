@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictInt
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StrictInt, model_validator
 
 from triage_router.policies.base.vocabulary import Message
 from triage_router.queues.messages import Submission
@@ -13,6 +13,7 @@ from triage_router.service.live import MAX_BATCH
 
 MAX_ID_CHARACTERS = 256
 MAX_DEADLINE_MS = 30 * 86_400_000
+_MOST_FIELDS = 20
 REVISION = r"^[0-9a-f]{1,64}$"
 
 Name = Annotated[str, Field(min_length=1, max_length=MAX_ID_CHARACTERS, pattern=r"^[^\x00-\x1f\x7f]+$")]
@@ -45,10 +46,26 @@ DECISION: dict[str, Any] = {
 }
 
 
+def few_entries(given: Any, most: int) -> Any:
+    """Pydantic checks an object's size last, after it has made an error for each entry."""
+    if isinstance(given, dict) and len(given) > most:
+        raise ValueError(f"this has {len(given):,} entries, and the limit is {most}")
+    return given
+
+
+def at_most(entries: int) -> BeforeValidator:
+    return BeforeValidator(lambda given: few_entries(given, entries))
+
+
 class Body(BaseModel):
     """An unknown field is refused, since it may be a misspelt deadline."""
 
     model_config = ConfigDict(extra="forbid")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _few_fields(cls, given: Any) -> Any:
+        return few_entries(given, _MOST_FIELDS)
 
 
 class MessageBody(Body):
@@ -66,10 +83,10 @@ class MessageBody(Body):
         None, description="With no decision after so many milliseconds, the message goes to review."
     )
 
-    def submission(self) -> Submission:
+    def submission(self, owner: str = "") -> Submission:
         name = None if self.id is None else str(self.id)
         message = Message(self.text, id=name, subject=self.subject, metadata=self.metadata or {})
-        return Submission(message, self.deadline_ms)
+        return Submission(message, self.deadline_ms, owner)
 
 
 class BatchBody(Body):
@@ -79,8 +96,8 @@ class BatchBody(Body):
 
     messages: list[MessageBody] = Field(min_length=1, max_length=MAX_BATCH)
 
-    def submissions(self) -> list[Submission]:
-        return [each.submission() for each in self.messages]
+    def submissions(self, owner: str = "") -> list[Submission]:
+        return [each.submission(owner) for each in self.messages]
 
 
 class Verdict(BaseModel):

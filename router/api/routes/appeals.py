@@ -1,5 +1,6 @@
 """The route that sends a decided message to a person."""
 
+from functools import partial
 from typing import Any, Self
 
 from fastapi import APIRouter, HTTPException, Response
@@ -7,9 +8,11 @@ from fastapi.concurrency import run_in_threadpool
 from pydantic import ConfigDict, Field, model_validator
 
 from triage_router.api.base.body import JsonRoute
+from triage_router.api.base.caller import Calling
 from triage_router.api.base.context import Serving
 from triage_router.api.base.replies import WITH_BODY, Reply, refusals
 from triage_router.api.base.schemas import REVISION, Body, GivenId, Note, Report
+from triage_router.api.routes.messages import report_for
 from triage_router.policies.base.vocabulary import Message
 from triage_router.queues.messages import Submission, look_up
 
@@ -36,20 +39,21 @@ class AppealBody(Body):
 
 
 @routes.post("/v1/appeals", response_model=Report)
-async def appeal(body: AppealBody, service: Serving) -> Response:
+async def appeal(body: AppealBody, service: Serving, caller: Calling) -> Response:
     """Sends a message to a person. Its decision, or its verdict if it has one, stands until they have judged it."""
     name, job = str(body.id), None
+    send = partial(
+        run_in_threadpool, partial(service.intake.appeal, who=caller.who(), owner=caller.owner), name
+    )
     if body.text is not None:
         message = Message(body.text, id=name, subject=body.subject, metadata=body.metadata or {})
         (decision,) = await service.live.route([Submission(message)], trial=True)
-        job = await run_in_threadpool(
-            service.intake.appeal, name, message.revision, body.note, (message, decision)
-        )
+        job = await send(message.revision, body.note, (message, decision))
     elif found := await run_in_threadpool(look_up, service.store, name, body.revision):
-        job = await run_in_threadpool(service.intake.appeal, name, found.revision, body.note)
+        job = await send(found.revision, body.note) if found.is_open_to(caller.owner) else None
     if job is None:
         raise HTTPException(
             404,
             "No message is stored with this id and revision. If it was never queued or has expired, send its text.",
         )
-    return Reply(job.report())
+    return Reply(report_for(caller, job))

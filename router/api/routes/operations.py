@@ -7,12 +7,15 @@ from fastapi import APIRouter, HTTPException, Query, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import BaseModel, ConfigDict, Field
 
+from triage_router.api.base.caller import Caller, Calling
 from triage_router.api.base.context import Serving
+from triage_router.api.base.problems import Trouble, find_problems
 from triage_router.api.base.replies import Refusal, Reply, refusals
 from triage_router.fitting.budgets import Outlook, grow_command
 from triage_router.helpdesk.status import Writes, read_writes
 from triage_router.policies.base.errors import InputError, TriageError
 from triage_router.queues.stats import LATENCY_BOUNDS_MS, Queue, read_stats
+from triage_router.queues.store import RedisFull, RedisUnavailable
 from triage_router.service.drift import AuditReport
 from triage_router.tasks.registry import task_of
 
@@ -51,6 +54,12 @@ async def read_policy(service: Serving) -> Response:
     return Reply(service.deployment.description | {"refused": service.node.versions.refusal})
 
 
+@routes.get("/v1/me", response_model=Caller, responses=refusals())
+async def read_caller(caller: Calling) -> Response:
+    """The name and the role of the key that you sent."""
+    return Reply(asdict(caller))
+
+
 @routes.get("/healthz", response_model=Health, responses={403: refusals()[403]}, openapi_extra=_OPEN)
 async def liveness() -> Response:
     """The process answers."""
@@ -64,11 +73,15 @@ async def liveness() -> Response:
     openapi_extra=_OPEN,
 )
 def readiness(service: Serving) -> Response:
-    """The router has made a real decision, and Redis answers. A model server that is down does not count."""
+    """The router has made a real decision, and Redis takes a write. A model server that is down does not count."""
     if service.node.draining:
         raise HTTPException(503, "The service is shutting down.")
-    if not service.store.reachable():
-        raise HTTPException(503, "Redis is unavailable.")
+    try:
+        service.store.run("probe")
+    except RedisUnavailable as error:
+        # This route needs no key, so it does not quote the error, which names Redis's address.
+        full = isinstance(error, RedisFull)
+        raise HTTPException(503, "Redis is out of memory." if full else "Redis is unavailable.") from None
     return Reply({"status": "ok"})
 
 
@@ -109,6 +122,10 @@ class Status(BaseModel):
     seal: str = Field(description="Changes whenever the version or a threshold does.")
     certificate: str | None = Field(description="Null also once an alarm has withdrawn it.")
     refused: str | None
+    problems: list[Trouble] = Field(description="What is wrong now, the gravest first.")
+    remedies: list[tuple[str, str]] = Field(
+        description="While an alarm stands: what to do, each with its command."
+    )
     tiers: list[Queue]
     review: Queue
     dead: Queue
@@ -125,6 +142,7 @@ def read_status(service: Serving) -> Response:
     """The queues, the decisions so far and the audits, over all processes."""
     node, deployment = service.node, service.deployment
     node.counters.flush()
+    node.failures.flush()
     stats, audits = read_stats(node.store), deployment.audits()
     latency: dict[str, Any] = {
         path: [stats.counts[f"{counter} {bound}"] for bound in (*LATENCY_BOUNDS_MS, "inf")]
@@ -134,6 +152,8 @@ def read_status(service: Serving) -> Response:
         "seal": deployment.policy_id,
         "certificate": None if audits.alarmed else deployment.folder.certificate,
         "refused": node.versions.refusal,
+        "problems": list(map(asdict, find_problems(node, service.settings, stats))),
+        "remedies": deployment.alarm_remedies() if audits.alarmed else [],
         "tiers": list(map(asdict, stats.tiers)),
         "review": asdict(stats.review),
         "dead": asdict(stats.dead),

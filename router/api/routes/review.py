@@ -2,38 +2,33 @@
 
 from datetime import datetime
 from itertools import chain
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from fastapi import APIRouter, Path, Query, Response
+from fastapi import APIRouter, HTTPException, Path, Query, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt
 
 from triage_router.api.base.body import JsonRoute
+from triage_router.api.base.caller import Calling
 from triage_router.api.base.context import Serving
+from triage_router.api.base.items import ClaimedItem, ReviewItem, explained, review_item
 from triage_router.api.base.replies import WITH_BODY, Reply, refusals
 from triage_router.api.base.schemas import (
     DECISION,
-    MESSAGE,
     REVISION,
-    Appeal,
     Body,
     Name,
     Note,
     Report,
-    Verdict,
+    at_most,
 )
-from triage_router.api.routes.messages import After, MessageId, unknown
+from triage_router.api.routes.messages import After, MessageId, report_for, unknown
 from triage_router.policies.base.errors import InputError
 from triage_router.policies.base.phrases import suggest
-from triage_router.policies.base.vocabulary import MAX_LABEL_CHARACTERS, MAX_TEXT_CHARACTERS, Message
+from triage_router.policies.base.vocabulary import MAX_LABEL_CHARACTERS
 from triage_router.queues import review
-from triage_router.queues.export import COLUMNS, as_text, verdict_rows
-from triage_router.queues.messages import START, look_up, page
-from triage_router.queues.records import Job
-from triage_router.reading.prepare import clean_for
-from triage_router.router import NEAREST_EXAMPLES, Router
-from triage_router.routing.decision import Decision
-from triage_router.routing.explanation import telling_words
+from triage_router.queues.kept.export import COLUMNS, as_text, verdict_rows
+from triage_router.queues.messages import START, Conflict, look_up, page
 from triage_router.service.answers import checked_answers, with_parent
 from triage_router.service.drift import marks, published_policy
 from triage_router.service.overturns import reversed_action
@@ -46,66 +41,9 @@ routes = APIRouter(route_class=JsonRoute, tags=["review"], responses=refusals(42
 Token = Annotated[str, Path(pattern=_TOKEN)]
 
 
-class ReviewItem(BaseModel):
-    id: str = Field(examples=["17"])
-    revision: str = Field(examples=[DECISION["revision"]])
-    latest: bool
-    accepted_at: datetime
-    text: str = Field(description="As it was submitted.", examples=[MESSAGE["text"]])
-    subject: str | None
-    metadata: dict[str, Any]
-    audit: bool = Field(description="It was drawn at random, and is to be judged without the router's guess.")
-    decision: Decision | None = Field(description="Null for an audit.")
-    leased_until: datetime | None
-    appeal: Appeal | None = Field(
-        description="Null also for an audit, since it would give the decision away."
-    )
-    verdict: Verdict | None = Field(
-        description="The verdict that is appealed. A second one takes `overrule`."
-    )
-
-
-def review_item(job: Job) -> dict[str, Any]:
-    message = job.message
-    original = {"text": message.text, "subject": message.subject, "metadata": message.metadata}
-    known = job.report() | original | {"leased_until": job.leased_until, "audit": job.audit}
-    if job.audit and not job.verdict:
-        known["decision"] = known["appeal"] = None
-    return {name: known[name] for name in ReviewItem.model_fields}
-
-
-def _explained(router: Router, message: Message, decision: dict[str, Any] | None) -> dict[str, Any]:
-    """The cleaned text, and the decision with the nearest examples of the labels that the router still has.
-
-    A moderator gets no examples, which would be more of what the console veils.
-    """
-    policy = router.folder.plan.policy
-    cleans = len(message.content) <= MAX_TEXT_CHARACTERS
-    cleaned = clean_for(message, policy).message.text if cleans else message.text
-    if decision and decision["candidates"]:
-        cascade = router.cascade
-        names = [each["label"] for each in decision["candidates"] if each["label"] in cascade.place]
-        state = cascade.admit(message)
-        found = cascade.nearest_examples(state, names, NEAREST_EXAMPLES)
-        decision = decision | {"because": telling_words(cascade, state, decision["candidates"][0]["label"])}
-        if found is not None:
-            nearest = dict(zip(names, found, strict=True))
-            candidates = [
-                each | {"examples": nearest.get(each["label"], ())} for each in decision["candidates"]
-            ]
-            decision = decision | {"candidates": candidates}
-    return {"cleaned": None if cleaned.split() == message.text.split() else cleaned, "decision": decision}
-
-
 class ReviewPage(BaseModel):
     items: list[ReviewItem]
     cursor: str | None = Field(description="Send it as `after` for the next page. Null on the last.")
-
-
-class ClaimedItem(ReviewItem):
-    cleaned: str | None = Field(
-        None, description="With `explain`, the text once cleaned, where that differs."
-    )
 
 
 Seconds = Annotated[float, Field(ge=0.1, le=86_400, strict=True)]
@@ -150,14 +88,19 @@ class VerdictBody(Body):
     revision: str = Field(pattern=REVISION, description="The revision that the person read.")
     label: str | None = Field(description="One of the router's labels, or null if none applies.")
     lease: Name | None = Field(None, description="Needed while the item is leased.")
-    reviewer: Name | None = None
-    outputs: dict[Name, Name | Annotated[list[Name], Field(max_length=300)]] = Field(
-        {}, max_length=100, description="By name: a further field's value, or the list of all the right tags."
+    reviewer: Name | None = Field(None, description="With a named key, its name is taken instead.")
+    token: Name | None = Field(None, description="Any text of yours that tells this verdict from all others.")
+    outputs: Annotated[dict[Name, Name | Annotated[list[Name], Field(max_length=300)]], at_most(100)] = Field(
+        {}, description="By name: a further field's value, or the list of all the right tags."
     )
     note: Note | None = None
     overrule: StrictBool = Field(
         False, description="Replaces an earlier verdict, which is kept in `overruled`."
     )
+
+
+class Judged(Report):
+    yours: bool = Field(description="False if another person had given the same verdict, which then stands.")
 
 
 @routes.get("/v1/review", response_model=ReviewPage)
@@ -177,7 +120,7 @@ def claim(body: LeaseBody, service: Serving) -> Response:
     if body.explain:
         router = service.deployment.router
         items = [
-            item | _explained(router, job.message, item["decision"])
+            item | explained(router, job.message, item["decision"])
             for item, job in zip(items, taken.jobs, strict=True)
         ]
     return Reply({"lease": taken.token, "expires_at": taken.expires_at, "items": items})
@@ -196,8 +139,8 @@ def release(lease: Token, service: Serving) -> Response:
     return Reply({"released": review.end_lease(service.store, lease)})
 
 
-@routes.post("/v1/review/{id:path}", response_model=Report, responses=refusals(*WITH_BODY, 404, 409))
-def give_verdict(message_id: MessageId, body: VerdictBody, service: Serving) -> Response:
+@routes.post("/v1/review/{id:path}", response_model=Judged, responses=refusals(*WITH_BODY, 404, 409))
+def give_verdict(message_id: MessageId, body: VerdictBody, service: Serving, caller: Calling) -> Response:
     """A person's label for one revision, whether it is in review or was decided."""
     labels = service.deployment.router.labels
     if body.label is not None and body.label not in labels:
@@ -208,12 +151,15 @@ def give_verdict(message_id: MessageId, body: VerdictBody, service: Serving) -> 
     judged = look_up(store, message_id, body.revision)
     if judged and judged.audit and (policy := published_policy(store, judged.text("seal") or "")):
         marked = marks(policy, judged.decision or {}, body.label, with_parent(folder, body.label, answers))
+    reviewer = caller.name or body.reviewer
     job = review.resolve(
         store,
         message_id,
         body.revision,
         body.label,
-        reviewer=body.reviewer,
+        reviewer=reviewer,
+        who=caller.who(body.reviewer),
+        token=body.token,
         lease=body.lease,
         marks=marked,
         outputs=answers,
@@ -225,20 +171,37 @@ def give_verdict(message_id: MessageId, body: VerdictBody, service: Serving) -> 
         raise unknown()
     if job.text("overturns") or job.overruled:
         service.node.versions.overturns.refresh()
-    return Reply(job.report())
+    report = job.report()
+    yours = report["verdict"]["reviewer"] == reviewer and body.token in (None, job.text("token"))
+    return Reply(report | {"yours": yours})
 
 
-@routes.delete("/v1/review/{id:path}", response_model=Report, responses=refusals(404))
+@routes.delete("/v1/review/{id:path}", response_model=Report, responses=refusals(403, 404, 409))
 def withdraw_verdict(
     message_id: MessageId,
     revision: Annotated[str, Query(pattern=REVISION)],
     service: Serving,
+    caller: Calling,
     lease: Annotated[str | None, Query(pattern=_TOKEN, description="Gets the item back.")] = None,
+    token: Annotated[
+        Name | None, Query(description="Undoes only the verdict that was given with it.")
+    ] = None,
 ) -> Response:
-    """Undoes the last verdict, if there is one. An item that came from review goes back to its place there."""
-    if (job := review.withdraw(service.store, message_id, revision, lease)) is None:
+    """Undoes the last verdict, if there is one. An item that came from review goes back to its place there.
+
+    A review key undoes only its own.
+    """
+    own = caller.name if caller.role == "review" else None
+    try:
+        job = review.withdraw(
+            service.store, message_id, revision, lease, who=caller.who(), token=token, reviewer=own
+        )
+    except Conflict as error:
+        raise HTTPException(403 if own else 409, str(error)) from None
+    if job is None:
         raise unknown()
-    return Reply(job.report())
+    service.node.versions.overturns.refresh()
+    return Reply(report_for(caller, job))
 
 
 @routes.get(

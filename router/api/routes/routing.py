@@ -2,10 +2,11 @@
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, HTTPException, Query, Response
 from pydantic import BaseModel
 
 from triage_router.api.base.body import JsonRoute
+from triage_router.api.base.caller import Caller, Calling
 from triage_router.api.base.context import Serving
 from triage_router.api.base.replies import WITH_BODY, Reply, refusals
 from triage_router.api.base.schemas import DECISION, BatchBody, MessageBody
@@ -13,9 +14,10 @@ from triage_router.routing.decision import Decision
 
 routes = APIRouter(route_class=JsonRoute, tags=["routing"], responses=refusals(*WITH_BODY, 422))
 
-Examples = Annotated[
-    bool, Query(description="Adds each candidate's nearest examples, which are other customers' words.")
-]
+_EXAMPLES = (
+    "Adds each candidate's nearest examples. They are other customers' words, so a submit key gets 403."
+)
+Examples = Annotated[bool, Query(description=_EXAMPLES)]
 Text = Annotated[bool, Query(description="Adds what was classified, once cleaned and cut.")]
 Explain = Annotated[bool, Query(description="Adds `because`: the words that weighed most. It is slower.")]
 Trial = Annotated[
@@ -27,6 +29,13 @@ class Decisions(BaseModel):
     decisions: list[Decision]
 
 
+def _check_examples(caller: Caller, examples: bool) -> None:
+    if examples and caller.role != "admin":
+        raise HTTPException(
+            403, "The nearest examples are other customers' words, so they take an admin key."
+        )
+
+
 def _example(content: Any) -> dict[str, Any]:
     """For a route's `responses`."""
     return {"content": {"application/json": {"example": content}}}
@@ -36,12 +45,14 @@ def _example(content: Any) -> dict[str, Any]:
 async def route(
     body: MessageBody,
     service: Serving,
+    caller: Calling,
     examples: Examples = False,
     text: Text = False,
     explain: Explain = False,
     trial: Trial = False,
 ) -> Response:
     """Decides one message now. It is not queued, so on `review` it is for the caller to find a person."""
+    _check_examples(caller, examples)
     (decision,) = await service.live.route(
         [body.submission()], examples=examples, text=text, explain=explain, trial=trial
     )
@@ -54,10 +65,12 @@ async def route(
 async def route_batch(
     body: BatchBody,
     service: Serving,
+    caller: Calling,
     examples: Examples = False,
     text: Text = False,
     explain: Explain = False,
 ) -> Response:
     """One decision for each message, in order."""
+    _check_examples(caller, examples)
     decisions = await service.live.route(body.submissions(), examples=examples, text=text, explain=explain)
     return Reply({"decisions": [decision.to_dict() for decision in decisions]})

@@ -62,6 +62,7 @@ Patience = Annotated[
 Drain = Annotated[
     float, option("drain", "The wait for work in hand, after SIGTERM.", WORKERS, parser=duration)
 ]
+Hang = Annotated[float, option("hang", "A batch that takes longer is given up.", WORKERS, parser=lasting)]
 Batch = Annotated[
     int | None, option("batch", "Messages read at once.", WORKERS, min=1, max=1024, show_default="by tier")
 ]

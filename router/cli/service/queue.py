@@ -1,5 +1,6 @@
 """`triage queue`."""
 
+import getpass
 import json
 import sys
 from dataclasses import asdict
@@ -15,7 +16,9 @@ from triage_router.cli.common.terminal import say, warn
 from triage_router.policies.base.errors import InputError
 from triage_router.policies.base.phrases import table
 from triage_router.queues.connecting import QueueLocation
-from triage_router.queues.export import as_text, save_rows, verdict_rows
+from triage_router.queues.kept.activity import read_activity
+from triage_router.queues.kept.export import as_text, save_rows, verdict_rows
+from triage_router.queues.kept.purge import purge
 from triage_router.queues.messages import walk
 from triage_router.queues.stats import read_stats
 from triage_router.queues.store import Store
@@ -47,6 +50,25 @@ def queue(
     clear_alarm: Annotated[
         bool, typer.Option("--clear-alarm", help="Start the drift test of DIR's policy afresh.")
     ] = False,
+    purge_review: Annotated[
+        float | None,
+        typer.Option(
+            metavar="TIME",
+            parser=shared.duration,
+            help="Erase the review items and dead letters older than this, such as 30d.",
+        ),
+    ] = None,
+    purge_verdicts: Annotated[
+        float | None,
+        typer.Option(
+            metavar="TIME",
+            parser=shared.duration,
+            help="Erase the messages whose verdict is older than this.",
+        ),
+    ] = None,
+    log: Annotated[
+        bool, typer.Option("--log", help="Show who judged, erased and cleared what, newest first.")
+    ] = False,
     as_json: AsJson = False,
     data: shared.Data = None,
     namespace: shared.Namespace = "default",
@@ -55,17 +77,36 @@ def queue(
         raise InputError("--id chooses dead letters to retry. Add --retry.")
     if clear_alarm and not folder:
         raise InputError("--clear-alarm is for one router's policy. Name its folder too.")
+    who = (
+        f"(command line) {getpass.getuser()}"
+        if clear_alarm or {purge_review, purge_verdicts} != {None}
+        else ""
+    )
     with QueueLocation(folder, redis, data, namespace).open() as store:
         if clear_alarm and folder:
-            Deployment.open(RouterFolder.open(folder), store).clear_alarm()
+            Deployment.open(RouterFolder.open(folder), store).clear_alarm(who)
             warn("The drift test starts afresh. The audits' verdicts are kept.")
         if retry:
             count = retry_dead_letters(store, RouterFolder.open(folder) if folder else None, set(ids or ()))
             warn(f"Dead letters queued again: {count:,}")
         if export:
             warn(f"Verdicts exported: {_export(store, export):,}")
-        else:
-            _show(store, as_json)
+        # After the export, so that one command can save the verdicts and then erase them.
+        if purge_review is not None:
+            warn(f"Review items erased: {purge(store, 'review', purge_review, who):,}")
+        if purge_verdicts is not None:
+            warn(f"Verdicts erased: {purge(store, 'verdicts', purge_verdicts, who):,}")
+        if not export:
+            (_show_log if log else _show)(store, as_json)
+
+
+def _show_log(store: Store, as_json: bool) -> None:
+    entries, _ = read_activity(store, None, _SHOWN_IN_JSON if as_json else 5 * _SHOWN)
+    if as_json:
+        print(json.dumps(entries, indent=1))
+    else:
+        columns = ("at", "who", "action", "id", "detail")
+        say(table(columns, [[entry[name] or "-" for name in columns] for entry in entries]))
 
 
 def _export(store: Store, target: str) -> int:

@@ -22,9 +22,7 @@ _LIMITS = "Limits"
 def serve(
     folder: Folder,
     redis: shared.RedisUrl = None,
-    host: Annotated[
-        str, option("host", "Any but loopback needs TRIAGE_API_KEY.", metavar="HOST")
-    ] = "127.0.0.1",
+    host: Annotated[str, option("host", "Any but loopback needs a key.", metavar="HOST")] = "127.0.0.1",
     port: Annotated[
         int, option("port", "With 0, any free one.", min=0, max=65_535, envvar="TRIAGE_HTTP_PORT")
     ] = 8000,
@@ -66,6 +64,26 @@ def serve(
         float,
         option("keep", "How long a finished message is kept.", _LIMITS, parser=lasting, show_default="7d"),
     ] = _API.keep,
+    keep_review: Annotated[
+        float | None,
+        option(
+            "keep-review",
+            "The same for a review item or dead letter.",
+            _LIMITS,
+            parser=lasting,
+            show_default="for ever",
+        ),
+    ] = None,
+    keep_verdicts: Annotated[
+        float | None,
+        option(
+            "keep-verdicts",
+            "The same for a message with a verdict.",
+            _LIMITS,
+            parser=lasting,
+            show_default="for ever",
+        ),
+    ] = None,
     route_deadline: Annotated[
         float,
         option("route-deadline", "For /v1/route, unless the caller sets one.", _LIMITS, parser=duration),
@@ -80,6 +98,7 @@ def serve(
     attempts: shared.Attempts = _WORKERS.attempts,
     patience: shared.Patience = _WORKERS.patience,
     drain: shared.Drain = _WORKERS.drain,
+    hang: shared.Hang = _WORKERS.hang,
     batch: shared.Batch = None,
 ) -> None:
     start_logging(log_level)
@@ -89,6 +108,8 @@ def serve(
         max_requests=max_requests,
         max_body_bytes=max_body_bytes,
         keep=keep,
+        keep_review=keep_review,
+        keep_verdicts=keep_verdicts,
         route_deadline=route_deadline,
         queue_deadline=queue_deadline,
         ask_model=ask_model,
@@ -96,7 +117,9 @@ def serve(
         callback_secret=credentials.optional("TRIAGE_CALLBACK_SECRET"),
         key=read_key(key_file),
     )
-    working = WorkerSettings(reclaim=reclaim, attempts=attempts, patience=patience, drain=drain, batch=batch)
+    working = WorkerSettings(
+        reclaim=reclaim, attempts=attempts, patience=patience, drain=drain, hang=hang, batch=batch
+    )
     location = QueueLocation(folder, redis, data, namespace)
     run_service(folder, location, host, port, settings, working, workers=not no_workers)
     shared.leave()

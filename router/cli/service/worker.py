@@ -30,9 +30,12 @@ def worker(
     attempts: shared.Attempts = _DEFAULTS.attempts,
     patience: shared.Patience = _DEFAULTS.patience,
     drain: shared.Drain = _DEFAULTS.drain,
+    hang: shared.Hang = _DEFAULTS.hang,
     batch: shared.Batch = None,
 ) -> None:
     start_logging(log_level)
-    settings = WorkerSettings(reclaim=reclaim, attempts=attempts, patience=patience, drain=drain, batch=batch)
+    settings = WorkerSettings(
+        reclaim=reclaim, attempts=attempts, patience=patience, drain=drain, hang=hang, batch=batch
+    )
     run_worker(folder, QueueLocation(folder, redis, data, namespace), settings, tier or [])
     shared.leave()

@@ -1,8 +1,8 @@
-// The Live page: the flow through the tiers, the queues, latency, and whether the certificate stands.
+// The Live page: what is wrong, whether the certificate stands, the flow through the tiers, the queues and latency.
 
-import { auditCard, warningCard } from "../audits.js";
-import { card, figure, h, notice, put, table } from "../dom.js";
-import { count, percent, reason, span, standing, sum } from "../words.js";
+import { alarmCard, auditCard, warningCard } from "../audits.js";
+import { card, figure, h, notice, put, redraw, table } from "../dom.js";
+import { count, headline, percent, reason, span, sum } from "../words.js";
 
 const RATE_OVER_MS = 30_000;
 const OUTCOMES = { decided: "decided", review: "not automated", escalated: "passed on" };
@@ -28,7 +28,8 @@ export function live(main, shared, signal) {
   function draw() {
     const { status, policy } = shared;
     if (!status) return;
-    const [tone, title, sentence] = standing(status);
+    const [tone, title, sentence] = headline(status);
+    const more = status.problems.filter((each) => each.title !== title).map((each) => notice("bad", h("b", `${each.title}. `), each.advice));
     const decisions = counted(status, since);
     const all = total(decisions);
     const automated = total(decisions, (each) => each.outcome === "decided");
@@ -40,9 +41,10 @@ export function live(main, shared, signal) {
       figure("Waiting for a model", count(waiting.depth), oldest(waiting), "escalated"),
       figure("Waiting for a person", count(status.review.depth), oldest(status.review), "review"),
     ];
-    put(
+    redraw(
       body,
-      h(`section.card.overview.${tone}`, h(".banner", h("h2", title), h("p.muted", sentence)), h(".figures.wide", tiles)),
+      h(`section.card.overview.${tone}`, h(".banner", h("h2", title), h("p.muted", sentence)), more, h(".figures.wide", tiles)),
+      alarmCard(status),
       status.moderation && posts(status.moderation, since?.moderation),
       h(
         ".columns",

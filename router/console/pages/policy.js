@@ -1,29 +1,27 @@
 // The Policy page: every threshold with its evidence.
 
 import { call } from "../api.js";
-import { card, figure, h, label, notice, put, table } from "../dom.js";
+import { alarmCard } from "../audits.js";
+import { card, figure, h, label, put, redraw, table } from "../dom.js";
 import { forecastCard } from "../forecast.js";
 import { budget, budgetName, count, percent, span, standing } from "../words.js";
 
 const HELD_SHOWN = 60;
 
 export function policy(main, shared, signal) {
+  const top = h(".stack");
+  // It follows the status, so an alarm shows with no reload.
+  const drawTop = () => redraw(top, shared.status && alarmCard(shared.status), proof(shared.policy, shared.status));
   function draw() {
-    const { policy: now, status } = shared;
-    const [tone, , alarm] = status ? standing(status) : [];
+    const now = shared.policy;
+    drawTop();
     put(
       main,
       h(".heading", h("h1", "Policy"), h("span.muted", `Version ${now.version}`)),
-      h(
-        ".stack",
-        tone === "bad" && notice("bad", alarm),
-        proof(now),
-        growth(),
-        forecastCard(shared, signal),
-        "moderation" in now ? moderationThresholds(now) : [tiers(now), safeguards(now)],
-      ),
+      h(".stack", top, growth(), forecastCard(shared, signal), "moderation" in now ? moderationThresholds(now) : [tiers(now), safeguards(now)]),
     );
   }
+  shared.addEventListener("status", drawTop, { signal });
   shared.addEventListener("policy", draw, { signal });
   draw();
 }
@@ -37,22 +35,26 @@ function growth() {
   return node;
 }
 
-function proof({ standing: words, evidence, budgets, agrees_with: model, cost }) {
+function proof({ standing: words, evidence, budgets, agrees_with: model, cost }, status) {
   const [first, ...rest] = words.split("\n");
+  const title = h("h3", "Live now");
+  if (status && standing(status)[0] === "bad") {
+    return h("section.card", title, h("p.lead", `${standing(status)[1]}: the proof from the fit no longer stands.`));
+  }
   const figures = evidence?.error_interval && [
     figure("Budget", budget(budgets.error), model ? `may differ from ${model}` : "of what is automated"),
-    figure("Automated", percent(evidence.automated), `of ${count(evidence.messages)} ${evidence.split} messages`),
-    figure(model ? "Differing" : "Wrong", percent(evidence.error), `${evidence.error_interval.map(percent).join(" to ")}, at 95%`),
-    evidence.p_value !== null && figure("p-value", +evidence.p_value.toPrecision(2), `a proof takes ${evidence.risk} or less`),
+    figure("Automated", percent(evidence.automated), `of ${count(evidence.messages)} examples that it did not train on`),
+    figure(model ? "Differing" : "Wrong", percent(evidence.error), "of those that it automated"),
+    evidence.p_value !== null && figure("Chance of a fluke", percent(evidence.p_value), `that a router over the budget does this well. A proof takes ${budget(evidence.risk)} or less.`),
   ];
   const actions = evidence?.allowed != null && [
-    figure("Posts", count(evidence.posts), `of the ${evidence.split} split`),
+    figure("Posts", count(evidence.posts), "that it did not train on"),
     figure("Allowed", percent(evidence.allowed), "", "decided"),
     figure("Reviewed", percent(evidence.review), "", "review"),
     figure("Blocked", percent(evidence.blocked), "", "bad"),
   ];
   const shown = figures || actions;
-  return h("section.card", h("p.lead", first), shown && h(".figures.wide", shown), rest.map((line) => h("p.muted", line)), cost && h("p", cost.sentence));
+  return h("section.card", title, h("p.lead", first), shown && h(".figures.wide", shown), rest.map((line) => h("p.muted", line)), cost && h("p", cost.sentence));
 }
 
 function tiers({ tiers: specs, evidence, agrees_with: model }) {
@@ -70,7 +72,7 @@ function tiers({ tiers: specs, evidence, agrees_with: model }) {
       tier.gain?.ms ? span(tier.gain.ms / 1000) : "–",
     ];
   });
-  const source = evidence ? `The counts are of the ${evidence.split} messages.` : "No stored scores apply to these thresholds.";
+  const source = evidence ? "The counts are of examples that it did not train on." : "No stored scores apply to these thresholds.";
   const header = ["Tier", "Threshold", "Escalates below", "Reached", "Decided", ...(model ? ["Differing", "Share"] : ["Wrong", "Error"]), "Time"];
   const early = evidence?.early > 0 && ` Of those, ${count(evidence.early)} were decided by their words alone, without the encoder.`;
   return card("Thresholds", table(header, rows), h("small.muted", source, early));
@@ -84,8 +86,8 @@ function heldLabels(held) {
 function safeguards({ out_of_scope: scope, evidence, held, label_thresholds: own }) {
   const leak = evidence?.none_examples ? `${count(evidence.none_leaked)} of ${count(evidence.none_examples)} examples` : "Not measured";
   const gates = [
-    ["Least familiarity", scope.min_familiarity ?? "No gate"],
-    ["Least support", scope.min_support ?? "No gate"],
+    ["Likeness to the nearest example, at least", scope.min_familiarity ?? "Not checked"],
+    ["Score of the two best labels, at least", scope.min_support ?? "Not checked"],
     ["Held back", evidence?.messages ? `${percent(evidence.out_of_scope / evidence.messages)} of messages` : "Not measured"],
     ["Off-topic let through", leak],
   ];

@@ -1,24 +1,23 @@
 // The Review page. It holds one item at a time, under a lease that is renewed while the tab is in view.
 
 import { call, every } from "../api.js";
-import { h, key, label, notice, put } from "../dom.js";
-import { messageCard } from "../message.js";
-import { moderatorControls } from "../moderator.js";
-import { outputForm } from "../outputs.js";
-import { labelSearch } from "../search.js";
-import { SUGGESTED, suggestion } from "../suggestions.js";
+import { deskCards, take, verdictBody } from "../desk.js";
+import { h, key, notice, put, redraw } from "../dom.js";
+import { listenForKeys } from "../shortcuts.js";
+import { giveVerdict, undoVerdict, worded } from "../verdicts.js";
 import { count } from "../words.js";
 
 const LEASE_SECONDS = 120;
-const DIGITS = 9;
-const MOST_LISTED = 200;
+// A new item takes no verdict for this long, so that the second of a double click, tap or Enter falls on nothing.
+const UNSEEN_MS = 450;
+const UNDONE_AT_MOST = 50;
 
 export function review(main, shared, signal) {
   let held = null;
-  let last = null;
   let busy = false;
   let judged = 0;
   let shortcuts = new Map();
+  const given = [];
   // Skipped items stay leased for a while, or they would come straight back.
   const skipped = [];
   const desk = h(".desk");
@@ -27,42 +26,34 @@ export function review(main, shared, signal) {
   const name = h("input", { maxlength: 100, placeholder: "Your name", "aria-label": "Your name, kept with your verdicts" });
   name.value = localStorage.getItem("triage-reviewer") ?? "";
   name.oninput = () => localStorage.setItem("triage-reviewer", name.value);
-  put(main, h(".heading", h("h1", "Review"), progress, name), desk, said);
+  put(main, h(".heading", h("h1", "Review"), progress, shared.me.name ? h("bdi.me", shared.me.name) : name), desk, said);
 
-  const address = (item) => `v1/review/${encodeURIComponent(item.id)}`;
   const release = (lease) => call("DELETE", `v1/leases/${lease}`, { keepalive: true }).catch(() => {});
   const releaseAll = () => [...skipped.splice(0), held?.lease].filter(Boolean).forEach(release);
 
-  // A key pressed while the next item loads is dropped, so that nobody judges what they have not seen.
-  const alone = (step) => async (...given) => {
+  // What is pressed while a step runs, or just after it has shown another item, is dropped.
+  const alone = (step) => async (...parts) => {
     if (busy) return;
+    const before = held;
     busy = true;
     desk.ariaBusy = "true";
     try {
-      await step(...given);
+      await step(...parts);
     } catch (error) {
       tell(error.message);
     }
+    if (held && held !== before) await new Promise((seen) => setTimeout(seen, UNSEEN_MS));
     busy = false;
     desk.ariaBusy = null;
     if (signal.aborted) releaseAll();
   };
 
-  function noteBox() {
-    const onkeydown = (event) => {
-      if (!["Enter", "Escape"].includes(event.key) || event.isComposing) return;
-      event.preventDefault();
-      main.focus({ preventScroll: true });
-    };
-    return h("input", { maxlength: 2000, dir: "auto", placeholder: "Note, if any", "aria-label": "Note", onkeydown });
-  }
-
   async function claim() {
     const body = { seconds: LEASE_SECONDS, explain: true };
     const { lease, items = [], message } = await call("POST", "v1/leases", { body }).catch((error) => error);
-    held = items.length ? { lease, item: items[0], veiled: "moderation" in shared.policy, note: noteBox() } : null;
-    if (held) held.form = outputForm(shared.policy, held.item.decision);
-    if (held || message || !desk.querySelector(".empty")) draw(message);
+    held = items.length ? { ...take(shared, items[0], judge), lease } : null;
+    draw(message);
+    if (held) scrollTo(0, 0);
   }
 
   async function advance() {
@@ -70,160 +61,86 @@ export function review(main, shared, signal) {
     shared.refresh();
   }
 
-  const judge = alone(async (choice) => {
-    const { item, lease, form } = held;
-    const body = { revision: item.revision, label: choice, lease, reviewer: name.value.trim() || null, outputs: form.answers };
-    Object.assign(body, { note: held.note.value.trim() || null, overrule: item.verdict !== null });
-    try {
-      await call("POST", address(item), { body });
-      last = { ...held, choice };
+  const judge = alone(async (choice, event) => {
+    if (event?.detail > 1) return;
+    const { problem, settled } = await giveVerdict(held.item, verdictBody(shared, held, choice));
+    if (!problem) {
+      given.push({ ...held, choice });
+      given.splice(0, given.length - UNDONE_AT_MOST);
       judged += 1;
-      tell();
-    } catch (error) {
-      if (![404, 409].includes(error.status)) throw error;
-      tell(`Your verdict was not saved. ${error.message}`);
     }
-    await advance();
+    tell(problem && `#${held.item.id}: ${problem}`);
+    if (settled) await advance();
   });
 
   const undo = alone(async () => {
+    const last = given.at(-1);
     if (!last) return;
-    await call("DELETE", address(last.item), { query: { revision: last.item.revision, lease: last.lease } });
+    // First, since the item in hand may be another revision of the same message.
     if (held) await release(held.lease);
-    [held, last] = [last, null];
+    try {
+      await undoVerdict(last.item, { lease: last.lease, token: last.token });
+    } catch (error) {
+      if (error.status < 500) given.pop();
+      await advance();
+      throw error;
+    }
+    held = given.pop();
     judged -= 1;
-    put(said, notice("plain", "The verdict was undone."));
+    tell(null, "The verdict was undone.");
     draw();
     shared.refresh();
   });
 
   const skip = alone(async () => {
-    skipped.push(held.lease);
+    if (!held.lapsed) skipped.push(held.lease);
     await advance();
   });
 
+  // An item whose lease has ended stays in view. A verdict on it is still taken unless someone else has it.
   async function renew() {
     const mine = held;
-    if (!mine) return;
-    const body = { seconds: LEASE_SECONDS };
-    const reply = await call("POST", `v1/leases/${mine.lease}`, { body }).catch(() => null);
-    if (reply?.held === 0 && held === mine) await alone(advance)();
-  }
-
-  function worded(choice) {
-    const { moderation } = shared.policy;
-    if (moderation) return choice === moderation.clean_label ? "allowed" : ["blocked as ", label(choice)];
-    return choice === null ? "none of the labels" : label(choice);
-  }
-
-  function tell(problem) {
-    const verdict = last && h("span", h("bdi", `#${last.item.id}`), " is ", worded(last.choice));
-    put(said, problem && notice("bad", problem), last && h(".last", verdict, h("button", { onclick: undo }, "Undo", key("U"))));
-  }
-
-  function toggleVeil() {
-    held.veiled = !held.veiled;
+    if (!mine || mine.lapsed) return;
+    const reply = await call("POST", `v1/leases/${mine.lease}`, { body: { seconds: LEASE_SECONDS } }).catch(() => null);
+    if (reply?.held !== 0 || held !== mine || busy) return;
+    mine.lapsed = true;
     draw();
   }
 
-  // An audit offers no guess: every label in the order of the alphabet, or if there are many, only the search.
-  function choicesFor({ decision }) {
-    const { labels } = shared.policy;
-    const guesses = (decision?.candidates ?? []).filter((each) => labels.includes(each.label));
-    if (guesses.length) return guesses.slice(0, SUGGESTED);
-    return labels.length > MOST_LISTED ? [] : labels.toSorted().map((each) => ({ label: each }));
+  function tell(problem, news) {
+    const last = given.at(-1);
+    const verdict = last && h("span", h("bdi", `#${last.item.id}`), " is ", worded(shared.policy, last.choice));
+    put(said, problem && notice("bad", problem), news && notice("plain", news), last && h(".last", verdict, h("button", { onclick: undo }, "Undo", key("U"))));
+  }
+
+  function nothing() {
+    const waiting = shared.status?.review.depth;
+    if (!waiting) return h(".card.empty", h("i.tick"), h("h2", "Nothing to review"), h("p.muted", "New items appear here as they arrive."));
+    const why = skipped.length ? "What you skipped comes back in two minutes, and the rest is" : "What waits is";
+    return h(".card.empty", h("h2", "No item is free right now"), h("p.muted", `${why} with other reviewers.`));
   }
 
   function draw(problem) {
     if (signal.aborted) return;
-    const typing = document.activeElement === name;
-    shortcuts = new Map();
+    shortcuts = new Map([["u", undo]]);
     if (!held) {
-      const why = skipped.length ? "What you skipped comes back in two minutes." : "New items appear here as they arrive.";
-      const empty = h(".card.empty", h("i.tick"), h("h2", "Nothing to review"), h("p.muted", why));
-      put(desk, problem ? notice("bad", `The next item cannot be loaded. ${problem}`) : empty);
+      redraw(desk, problem ? notice("bad", `The next item cannot be loaded. ${problem}`) : nothing());
       return;
     }
-    if (shared.policy.tags_alone) return drawTags();
-    const { item, veiled, note } = held;
-    const moderates = "moderation" in shared.policy;
+    const focused = document.activeElement;
     shortcuts.set("s", skip);
-    if (moderates) shortcuts.set("v", toggleVeil).set("n", () => note.focus());
-    if (veiled) shortcuts.set("enter", toggleVeil);
-    const { controls, actions, focus } = moderates ? moderatorControls(shared.policy, held, judge, shortcuts) : labelControls(item);
-    const verdict = h(
-      "section.card.verdict",
-      { "aria-label": "Your verdict" },
-      controls,
-      h(".box", note, moderates && [key("N"), key("Esc")]),
-      h(".actions", actions, h("button", { onclick: skip }, "Skip", key("S"))),
-      item.verdict && notice("review", "This has a verdict already. Yours overrules it, and both are kept."),
-    );
-    put(desk, messageCard(item, veiled, moderates && toggleVeil), verdict);
-    scrollTo(0, 0);
-    if (!typing) (focus ?? main).focus({ preventScroll: true });
-  }
-
-  function labelControls(item) {
-    const { policy } = shared;
-    const choices = choicesFor(item);
-    const guessed = choices[0]?.probability != null;
-    const numbered = choices.length > 0 && choices.length <= DIGITS;
-    const search = labelSearch(policy, judge);
-    shortcuts.set("/", () => search.input.focus()).set("n", () => judge(policy.out_of_scope.label));
-    if (numbered) choices.forEach((each, at) => shortcuts.set(String(at + 1), () => judge(each.label)));
-    if (guessed) shortcuts.set("enter", shortcuts.get("1"));
-    const choice = (each, at) => {
-      const first = guessed && !at;
-      const own = { onclick: () => judge(each.label), "data-first": first, tabindex: numbered ? 0 : -1 };
-      return h("button.choice", own, numbered && key(at + 1), suggestion(policy, each, first));
-    };
-    const controls = [
-      held.form.node,
-      search.node,
-      !item.decision && h("small.muted", "The router's guess is hidden, so that your verdict can check it."),
-      h(numbered ? ".choices" : ".choices.all", choices.map(choice)),
-    ];
-    const actions = [
-      guessed && h("button.primary", { onclick: shortcuts.get("1") }, "Accept the first", key("↵")),
-      h("button", { onclick: shortcuts.get("n") }, "None applies", key("N")),
-    ];
-    return { controls, actions, focus: numbered ? null : search.input };
-  }
-
-  // Where tags stand alone, the verdict is the set of them, and its label is the first.
-  function drawTags() {
-    const { item, form } = held;
-    function save() {
-      const tags = Object.values(form.answers).find(Array.isArray);
-      if (tags) judge(tags[0] ?? null);
-      else tell("Tick the right tags, or confirm those that are ticked.");
-    }
-    shortcuts.set("s", skip).set("enter", save);
-    const actions = h(".actions", h("button.primary", { onclick: save }, "Save", key("↵")), h("button", { onclick: skip }, "Skip", key("S")));
-    put(desk, messageCard(item, false, false), h("section.card.verdict", { "aria-label": "Your verdict" }, form.node, actions));
-    scrollTo(0, 0);
-  }
-
-  function onkeydown(event) {
-    const pressed = event.key?.toLowerCase();
-    const { target } = event;
-    const command = event.ctrlKey || event.metaKey;
-    const ownKey = target.matches("input:not([type=checkbox]), select") || (pressed === "enter" && target.matches("button, a"));
-    let action;
-    if (command) action = pressed === "z" && !target.value && undo;
-    else if (!ownKey && !event.altKey) action = pressed === "u" ? undo : shortcuts.get(pressed);
-    if (!action || event.defaultPrevented) return;
-    event.preventDefault();
-    if (!event.repeat && !busy) action();
+    const lapsed = held.lapsed && notice("review", { role: "alert" }, "You were away, so this item is no longer held for you, and someone else may have it. You can still try to judge it, or skip it.");
+    put(desk, lapsed, deskCards(shared, held, judge, draw, shortcuts, h("button", { onclick: skip }, "Skip", key("S"))));
+    (focused.isConnected && focused !== document.body && !focused.matches(".last button") ? focused : main).focus({ preventScroll: true });
   }
 
   function showProgress() {
     const waiting = shared.status && `${count(shared.status.review.depth)} waiting`;
     put(progress, waiting, judged > 0 && ` · ${count(judged)} judged by you`);
+    if (!held && desk.querySelector(".empty")) draw();
   }
 
-  document.addEventListener("keydown", onkeydown, { signal });
+  listenForKeys(() => ({ shortcuts, box: held?.search }), signal);
   document.addEventListener("visibilitychange", () => document.hidden || renew(), { signal });
   addEventListener("pagehide", releaseAll, { signal });
   signal.addEventListener("abort", releaseAll);

@@ -1,10 +1,8 @@
 // The Try page: one message's path through the cascade.
 
 import { call } from "../api.js";
-import { card, field, h, key, label, marked, meter, notice, put } from "../dom.js";
-import { outputFacts } from "../outputs.js";
-import { SUGGESTED, suggestion } from "../suggestions.js";
-import { count, percent, reason, span } from "../words.js";
+import { card, field, h, key, notice, put } from "../dom.js";
+import { pathCards } from "../path.js";
 
 export function trial(main, shared) {
   const subject = h("input", { dir: "auto" });
@@ -25,14 +23,7 @@ export function trial(main, shared) {
       put(path, notice("bad", decision.message));
       return;
     }
-    const rows = decision.candidates.slice(0, SUGGESTED).map((each, at) => suggestion(shared.policy, each, !at));
-    const outputs = outputFacts(decision);
-    put(
-      path,
-      card("Path", h("ol.path", steps(shared.policy, decision))),
-      outputs && card("Fields and tags", outputs),
-      rows.length > 0 && card("Candidates", h(".candidates", rows)),
-    );
+    put(path, pathCards(shared.policy, decision));
   }
 
   const onkeydown = (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && form.requestSubmit();
@@ -41,39 +32,4 @@ export function trial(main, shared) {
   const about = h("span.muted", "Nothing here is stored or counted.");
   put(main, h(".heading", h("h1", "Try"), about), h(".trial", form, path));
   text.focus();
-}
-
-const step = (tone, title, aside, ...parts) => h(`li.${tone}`, h(".line", h("b", title), h("span.muted", aside)), parts);
-
-function steps(policy, decision) {
-  const decided = decision.outcome === "decided";
-  const tone = decided ? "decided" : "review";
-  const unread = decision.unread > 0 && `${count(decision.unread)} characters unread`;
-  const tiers = decision.trace.map((each, at) => {
-    const own = at === decision.trace.length - 1 ? tone : "escalated";
-    if (each.label === null) return step(own, `Tier ${each.tier}`, "gave no answer");
-    const bar = each.threshold === null || policy.tiers[at]?.fallback ? "" : `, and deciding takes ${percent(each.threshold)}`;
-    return step(
-      own,
-      `Tier ${each.tier}`,
-      `${each.early ? "by its words alone, " : ""}${span(each.ms / 1000)}`,
-      h("p", label(each.label), h("span.muted", ` at ${percent(each.confidence)}${bar}`)),
-      each.answer && each.answer !== each.label && h("p.muted", "By itself it says ", label(each.answer)),
-      meter(each.confidence, own, each.threshold),
-    );
-  });
-  const unused = policy.tiers.slice(decision.trace.length).map((tier) => step("unused", `Tier ${tier.name}`, "not needed"));
-  const automatic = { allow: "Allowed", block: "Blocked" }[decision.action] ?? "Decided";
-  const title = decided ? automatic : decision.reason === "parked" ? "Parked" : "Goes to a person";
-  const proven = decision.certificate?.startsWith("agreement-") ? "its agreement with the large model, and not its accuracy" : "it";
-  const cover = decision.certificate ? `Certificate ${decision.certificate} covers ${proven}.` : decided && "No certificate covers it.";
-  const risk = decision.risk != null && `The risk is ${percent(decision.risk)}.`;
-  const why = [`${reason(decision.reason)}.`, risk, decision.detail, cover].filter(Boolean).join(" ");
-  return [
-    step("plain", "What the models read", unread, h("q", { dir: "auto" }, marked(decision.text.slice(0, 2000), decision.because))),
-    decision.rule && step(tone, "Rule", "before any model", h("p", decision.rule)),
-    tiers,
-    unused,
-    step(tone, title, "", decided && h("p.outcome", label(decision.label)), h("p.muted", why)),
-  ];
 }

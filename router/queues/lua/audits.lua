@@ -78,3 +78,9 @@ function operations.note_arrivals()
   local recent, arrivals, most = key('recent:' .. argument()), argument(), number()
   call('SET', recent, string.sub((call('GET', recent) or '') .. arrivals, -most))
 end
+
+function operations.alarm_time()
+  local weights = argument()
+  if number() == 1 then call('HSETNX', key('alarms'), weights, now) else call('HDEL', key('alarms'), weights) end
+  return call('HGET', key('alarms'), weights)
+end

@@ -19,20 +19,24 @@ function operations.submit()
   local people_full = call('XLEN', key('review')) + call('XLEN', key('dead')) >= number()
   local replies = {}
   while more() do
-    local group, fresh, seen = {}, 0, {}
+    local group, fresh, seen, owner, foreign = {}, 0, {}, argument(), false
     for place = 1, number() do
       local job, message, deadline = argument(), argument(), number()
       local new = not seen[job] and call('EXISTS', job_key(job)) == 0
       group[place], seen[job] = {job = job, message = message, deadline = deadline, new = new}, true
       if new then fresh = fresh + 1 end
+      foreign = foreign or is_foreign(job, owner)
     end
     local reply = {}
-    if fresh > 0 and (people_full or fresh > room) then
+    if foreign then
+      reply = 'foreign'
+    elseif fresh > 0 and (people_full or fresh > room) then
       reply = people_full and 'review' or 'waiting'
     else
       room = room - fresh
       for place, each in ipairs(group) do
         if each.new then accept(each.job, each.message, each.deadline, policy_id, tier, keep, outboxes) end
+        set_owner(each.job, owner)
         call('HSET', index_key(each.job), 'latest', revision_of(each.job))
         reply[place] = {each.new and 0 or 1, field(each.job, 'status')}
       end
@@ -45,7 +49,7 @@ end
 function operations.look_up()
   local id, revision = argument(), argument()
   if revision == '' then revision = call('HGET', key('message:' .. id), 'latest') or '' end
-  return {now, describe(revision .. ':' .. id)}
+  return {now, describe(revision .. ':' .. id, number() == 1)}
 end
 
 local function erase_job(job)
@@ -77,7 +81,10 @@ function operations.erase()
     if revision then erased = erased + erase_job(revision .. ':' .. id) end
   end
   call('DEL', key('message:' .. id))
-  if erased > 0 then count('erasures') end
+  if erased > 0 then
+    count('erasures')
+    note(argument(), 'erased', ':' .. id, '')
+  end
   return erased
 end
 

@@ -5,6 +5,7 @@
 local GROUP = 'workers'
 local PAGE_BYTES = 8e6
 local MOST_ANSWERS = 20000
+local MOST_ACTIVITY = 1000000
 local REVISION_CHARACTERS = 16
 local call = redis.call
 local operations = {}
@@ -28,6 +29,23 @@ local function index_key(job) return key('message:' .. string.sub(job, #revision
 local function field(job, name) return call('HGET', job_key(job), name) end
 local function count(name, by) call('HINCRBY', key('counts'), name, by or 1) end
 local function time_of(entry) return tonumber(string.match(entry, '^%d+')) end
+
+-- Adds a line to the activity log.
+local function note(who, action, job, detail)
+  call('XADD', key('activity'), 'MAXLEN', '~', MOST_ACTIVITY, '*', 'who', who, 'action', action, 'job', job, 'detail', detail)
+end
+
+-- An id belongs to the named key that first used it. An empty `owner` may use any id.
+local function is_foreign(job, owner)
+  local known = call('HMGET', index_key(job), 'latest', 'owner')
+  return owner ~= '' and known[1] and known[2] ~= owner
+end
+
+local function set_owner(job, owner)
+  if owner ~= '' then call('HSET', index_key(job), 'owner', owner) end
+  local stands = call('HGET', index_key(job), 'owner')
+  if stands then call('HSET', job_key(job), 'owner', stands) end
+end
 
 -- A job expires only once nothing holds it: a queue, a review, a verdict or an unsent delivery.
 local function hold(job)
@@ -166,3 +184,11 @@ function operations.page()
   end
   return {now, page, #page == limit and 1 or 0}
 end
+
+-- A full Redis refuses a script whose first write adds data, and lets any other run to its end. So all but
+-- new work begins with a deletion, and what was accepted can always finish.
+local NO_DELETION = {submit = true, keep_copies = true, keep_answers = true, appeal = true, probe = true,
+  page = true, look_up = true, search = true, stats = true}
+if not NO_DELETION[ARGV[1]] then call('DEL', key('nothing')) end
+
+function operations.probe() call('SET', key('probe'), now, 'PX', 1000) end

@@ -27,3 +27,8 @@ function operations.stats()
   return {tiers, review, {'dead', depth, age}, call('XLEN', key('verdicts')), replicas, outboxes,
     call('HGETALL', key('counts'))}
 end
+
+function operations.note_failure()
+  local failing, detail = key('failing:' .. argument()), argument()
+  if detail == '' then call('DEL', failing) else call('SET', failing, detail, 'PX', argument()) end
+end

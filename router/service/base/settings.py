@@ -12,6 +12,8 @@ class WorkerSettings:
     patience: float = 30
     """How long a queued message waits for a failing model server before it goes to review."""
     drain: float = 25
+    hang: float = 300
+    """A batch that takes longer is given up."""
     batch: int | None = None
     """The messages that a worker reads at once. With None, a size that suits the tier is chosen."""
 
@@ -23,6 +25,8 @@ class ApiSettings:
     max_requests: int = 1024
     max_body_bytes: int = 4 * 2**20
     keep: float = 7 * 86_400
+    keep_review: float | None = None
+    keep_verdicts: float | None = None
     route_deadline: float = 10
     queue_deadline: float | None = None
     ask_model: str | None = None

@@ -6,8 +6,10 @@ from triage_router.policies.advance import fail
 from triage_router.policies.base.results import Failure
 from triage_router.policies.base.vocabulary import Message
 from triage_router.policies.state import State
+from triage_router.reading.prepare import Prepared
 from triage_router.routing.cascade import Cascade
 
+_QUICK_TO_PREPARE = 2000
 LATE = Failure("deadline", "The deadline passed before this tier answered.")
 
 
@@ -22,6 +24,12 @@ def run_tier(cascade: Cascade, items: Sequence[Message | State]) -> list[State]:
 
 
 def give_up(cascade: Cascade, item: Message | State, failure: Failure) -> State:
-    """The finished state of an item whose next tier will not answer."""
-    state = admitted(cascade, item)
+    """The finished state of an item whose next tier will not answer.
+
+    A long message that no tier has seen is not even prepared, since that may be what took the time.
+    """
+    if isinstance(item, Message) and len(item.content) > _QUICK_TO_PREPARE:
+        state = cascade.enter(Prepared("…", len(item.content)), item.id, item.revision)
+    else:
+        state = admitted(cascade, item)
     return state if state.reason else fail(state, failure, cascade.plan)

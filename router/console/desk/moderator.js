@@ -20,8 +20,8 @@ export function moderatorControls(policy, { item, veiled }, judge, shortcuts) {
     return h(name, { onclick, disabled: veiled }, parts);
   }
 
-  function block() {
-    if (likeliest !== undefined) judge(likeliest);
+  function block(event) {
+    if (likeliest !== undefined) judge(likeliest, event);
     else put(prompt, h("b", "Choose the category to block it for:"));
   }
 
@@ -29,9 +29,8 @@ export function moderatorControls(policy, { item, veiled }, judge, shortcuts) {
     const digit = at < DIGITS && String(at + 1);
     const score = scored.includes(name) ? scores[name] : null;
     const shown = unjudged.includes(name) ? "not judged" : score !== null && percent(score);
-    const inside = [h("span.line", label(name), h("span.number", shown)), meter(score ?? 0, "bad")];
-    const about = { title: described(policy, name) || null };
-    return button("button.choice", digit, () => judge(name), about, digit && key(digit), h("span.suggestion", inside));
+    const inside = [h("span.line", label(name), h("span.number", shown)), meter(score ?? 0, "bad"), described(policy, name) && h("small", described(policy, name))];
+    return button("button.choice", digit, (event) => judge(name, event), digit && key(digit), h("span.suggestion", inside));
   }
 
   const unknown = item.decision ? "No model read this post" : "Hidden, so that your verdict can check the router";
@@ -39,7 +38,7 @@ export function moderatorControls(policy, { item, veiled }, judge, shortcuts) {
     h(".gauge.risk", h(".line", h("span.name", "Risk"), risk === null ? h("small.muted", unknown) : h("b", percent(risk))), meter(risk ?? 0, "bad")),
     h(
       ".sides",
-      button("button.decided", "a", () => judge(clean), "Allow", key("A")),
+      button("button.decided", "a", (event) => judge(clean, event), "Allow", key("A")),
       button("button.bad", "b", block, "Block", likeliest !== undefined && h("small", " as ", label(likeliest)), key("B")),
     ),
     prompt,

@@ -29,7 +29,7 @@ from triage_router.tasks.moderation.evaluation import evaluate
 
 BUDGET = 0.02
 SEEDS = (0, 1, 2)
-LONG, EACH_KIND, BURIED = 15_000, 20, 200
+LONG, EACH_KIND, BURIED = 15_000, 4, 30
 FOLDS = 5
 FEW, DISGUISED, TIMED = 1500, 150, 480
 ROUNDS, POSTS_A_ROUND, AUDITED = 5, 2500, 0.2

@@ -3,10 +3,13 @@
 throughput: 32 clients on POST /v1/route, in turns with the library's own bulk call.
 saturated:  easy messages, alone and then while hard ones swamp a local generative tier.
 overload:   ten times the library's rate on /v1/route and on /v1/messages.
+sharing:    short messages, alone and then while batches of long ones keep arriving.
+search:     GET /v1/search among 100,000 kept messages.
 """
 
 import asyncio
 import json
+import random
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -17,9 +20,13 @@ from pathlib import Path
 import numpy as np
 import psutil
 import uvloop
-from service_rig import Rig, arguments, open_rig, read_texts, with_policy, with_tier
+from service_rig import Rig, arguments, open_rig, read_texts, submit_all, with_policy, with_tier
 
 from triage_router import Router
+from triage_router.queues.records import decode_message
+from triage_router.queues.store import Store
+from triage_router.queues.work import Consumer, commit
+from triage_router.store.folder import RouterFolder
 
 
 @dataclass
@@ -170,8 +177,56 @@ def overload(rig: Rig, folder: Path, texts: list[str], options) -> dict:
     return report | {"ready_afterwards": client.get("/readyz").is_success}
 
 
+def sharing(rig: Rig, folder: Path, texts: list[str], options) -> dict:
+    port, chance = serve(rig, folder)[0].base_url.port, random.Random(0)
+    short = ({"text": text, "deadline_ms": 500} for text in cycle(chance.sample(texts, len(texts))))
+    batches = (
+        {"messages": [{"text": " ".join(chance.choices(texts, k=200))[:8000]} for _ in range(32)]}
+        for _ in count()
+    )
+    alone, beside, long = Load(port, "/v1/route"), Load(port, "/v1/route"), Load(port, "/v1/route/batch")
+
+    async def run() -> None:
+        await alone.clients(2, short, options.seconds / 2, every=0.1)
+        await asyncio.gather(
+            long.clients(2, batches, options.seconds), beside.clients(2, short, options.seconds, every=0.1)
+        )
+
+    uvloop.run(run())
+    return {"short_alone": alone.summary(), "short_beside": beside.summary(), "long_batches": long.summary()}
+
+
+def search(rig: Rig, folder: Path, texts: list[str], options) -> dict:
+    """The oldest message is the one to find. The decisions are made once, and stored as the workers would."""
+    client, _, redis = serve(rig, folder, "--no-workers")
+    store, decisions = (
+        Store.connect(redis.url),
+        dict(zip(texts, Router.load(folder).route(texts), strict=True)),
+    )
+    worker = Consumer(store, RouterFolder.open(folder).plan.policy.tiers[0].name, "bench")
+    submit_all(client, ["The Zürich aardvark", *islice(cycle(texts), 99_999)])
+    while tasks := worker.read(500, 0.01):
+        sent = [decode_message(task.message).text for task in tasks]
+        commit(
+            store,
+            [
+                (task, decisions.get(text, decisions[texts[0]]))
+                for task, text in zip(tasks, sent, strict=True)
+            ],
+        )
+    asked = [{"id": "0"}, {"q": "aardvark zürich"}, {"q": "card"}, {"label": "no such label"}]
+    asked += [{"outcome": "review"}, {"outcome": "dead"}, {"until": "2020-01-01"}]
+    replies = {
+        json.dumps(query): client.get("/v1/search", params=query).raise_for_status() for query in asked
+    }
+    return {
+        name: f"{len(it.json()['items'])} in {it.elapsed.total_seconds():.2f} s"
+        for name, it in replies.items()
+    }
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (throughput, saturated, overload)}
+    parts = {part.__name__: part for part in (throughput, saturated, overload, sharing, search)}
     parser = arguments(__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--messages", type=int, default=1000, help="In each turn of throughput.")

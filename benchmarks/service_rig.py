@@ -143,6 +143,30 @@ class Redis(Process):
         return False
 
 
+class Replicated:
+    """A primary, two replicas and a Sentinel."""
+
+    def __init__(self, servers: list[Redis], port: int) -> None:
+        self.servers, self.url = servers, f"redis+sentinel://127.0.0.1:{port}/queues"
+        self._sentinel = redis.Redis("127.0.0.1", port, retry=None, protocol=2)
+        wait_until(self._is_watched)
+
+    def _is_watched(self) -> bool:
+        with suppress(redis.RedisError):
+            return [it["master-link-status"] for it in self._sentinel.sentinel_slaves("queues")] == ["ok"] * 2
+        return False
+
+    @property
+    def primary(self) -> Redis:
+        port = self._sentinel.sentinel_master("queues")["port"]
+        return next(it for it in self.servers if it.port == port)
+
+    def fail_over(self) -> None:
+        """Kills the primary for good."""
+        (old := self.primary).stop()
+        wait_until(lambda: self.primary is not old, 120)
+
+
 class Rig:
     """Kills all that it started when it ends."""
 
@@ -158,6 +182,19 @@ class Rig:
         server = Redis(self.path("redis"), *settings)
         self._stack.callback(server.stop)
         return server
+
+    def replicated(self, *settings: object) -> "Replicated":
+        servers = [self.redis(*settings, "--repl-diskless-sync-delay", 0) for _ in range(3)]
+        for replica in servers[1:]:
+            replica.client.replicaof("127.0.0.1", servers[0].port)
+        wait_until(lambda: all(it.client.info()["master_link_status"] == "up" for it in servers[1:]))
+        port, file = free_port(), self.path("sentinel.conf")
+        file.write_text(
+            f"bind 127.0.0.1\nport {port}\ndir {self.folder}\nsentinel monitor queues 127.0.0.1 {servers[0].port} 1\n"
+            "sentinel down-after-milliseconds queues 3000\n"
+        )
+        self.run(["redis-server", file, "--sentinel"])
+        return Replicated(servers, port)
 
     def model_server(self) -> Any:
         """The tests' fake, which answers at once unless its `on_message` is changed."""

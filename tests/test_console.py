@@ -1,15 +1,13 @@
 """The console, in a real Chromium."""
 
 import json
-import os
 import shlex
-import shutil
-from contextlib import ExitStack
 
 import pandas
 import pytest
+from browser_fixtures import shows, verdict
 from learning_fixtures import run, short
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from service_fixtures import BLOCKED, EASY, UNREADABLE, needs_redis
 from service_rig import submit_all, wait_until, with_policy
 from typer.testing import CliRunner
@@ -19,44 +17,12 @@ from triage_router.api.routes.console import PATHS
 from triage_router.cli import app
 from triage_router.queues.store import Store
 
-pytest_plugins = ["service_fixtures"]
+pytest_plugins = ["service_fixtures", "browser_fixtures"]
 
 KEY = "a-key"
 MARKUP = '<img src=x onerror="document.title=1"><b>'
 MARKED_LABEL = f"{MARKUP}{'x' * 60}"
 UNSURE = "bees pollinate clover"
-
-expect.set_options(timeout=60_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
-    if not program:
-        assert os.environ.get("TRIAGE_TEST_CHROMIUM") != "required", "chromium is not on the path"
-        pytest.skip('No Chromium. Install one, or: eval "$(.ci/chromium)"')
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu", "--disable-quic"])
-
-
-@pytest.fixture
-def visit(browser):
-    """Opens a page. At the end, none may have thrown, broken its content policy or asked another site."""
-    faults = []
-
-    def open_page(service, place="", **options):
-        page = stack.enter_context(browser.new_context(**options)).new_page()
-        page.set_default_timeout(60_000)
-        home = str(service.http.base_url)
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda said: "Content Security Policy" in said.text and faults.append(said.text))
-        page.on("request", lambda asked: asked.url.startswith(home) or faults.append(asked.url))
-        page.goto(f"{home}/{place}")
-        return page
-
-    with ExitStack() as stack:
-        yield open_page
-    assert faults == []
 
 
 @pytest.fixture(scope="module")
@@ -64,14 +30,6 @@ def marked(few):
     """Three labels, of which one has markup in its name and its examples."""
     changed = {text: (f"{text} {MARKUP}", MARKED_LABEL) for text, name in few if name == "order_tracking"}
     return Router.fit([changed.get(text, (text, name)) for text, name in few], preset="fast", estimate=True)
-
-
-def shows(page, message_id):
-    expect(page.locator(".desk:not([aria-busy]) .origin bdi")).to_have_text(f"#{message_id}")
-
-
-def verdict(service, message_id):
-    return (service.read(message_id)["verdict"] or {"label": "no verdict"})["label"]
 
 
 def test_the_files_need_no_key_and_forbid_markup_and_other_sites(start):
@@ -110,7 +68,7 @@ def test_sign_in_review_with_the_keyboard_alone_and_undo(start, visit):
     page.keyboard.type("/journalist\n")
     shows(page, "3")
     page.keyboard.press("n")
-    expect(page.get_by_text("Nothing to review")).to_be_visible()
+    expect(page.get_by_text("No item is free")).to_be_visible()
     assert [verdict(service, name) for name in ("1", "a/b?#2", "3")] == [
         "no verdict",
         "press_enquiry",
@@ -130,7 +88,8 @@ def test_two_reviewers_get_two_audits_and_see_no_guess(start, fitted, rig, visit
         shows(page := visit(service), name)
     assert "%" not in page.locator(".desk").inner_text()
     page.keyboard.type("\ndouble ch\n")
-    expect(page.get_by_text("Nothing to review")).to_be_visible()
+    expect(page.get_by_text("No item is free")).to_be_visible()
+    assert "Nothing to review" not in page.content()
     assert [verdict(service, name) for name in "12"] == ["no verdict", "double_charge"]
     page.get_by_role("link", name="Live").click()
     expect(page.locator(".audited")).to_contain_text("1 of 1 audits")
@@ -163,6 +122,7 @@ def test_the_slider_gives_a_command_that_applies_its_budget(start, folder, visit
     expect(page.get_by_text("This is the budget in use")).to_be_visible()
     page.get_by_role("slider").press("End")
     expect(page.locator("ins").first).to_have_text("+ max_error: 0.2")
+    expect(page.locator(".change")).to_contain_text("This command can end automation")
     likely = service.http.get("/v1/policy/forecast?max_error=0.2").json()
     assert likely["automated"] > service.http.get("/v1/policy/forecast?max_error=0.03").json()["automated"]
     page.get_by_label("Messages a day").fill("500")
@@ -217,8 +177,12 @@ def test_a_label_that_is_retired_while_its_item_is_open_is_no_longer_offered(sta
     guess = next(each["label"] for each in guesses if each["label"] not in marked.labels)
     page = visit(service)
     expect(page.locator(".choices")).to_contain_text(guess)
+    page.keyboard.type("zz")
     marked.save(folder)
     expect(page.locator(".choices")).not_to_contain_text(guess)
+    expect(page.get_by_role("combobox")).to_be_focused()
+    expect(page.get_by_role("combobox")).to_have_value("zz")
+    page.keyboard.press("Escape")
     page.keyboard.press("1")
     expect(page.get_by_text("Nothing to review")).to_be_visible()
     assert verdict(service, 1) in marked.labels

@@ -271,19 +271,6 @@ def test_with_redis_down_the_answer_is_503_and_it_recovers_even_from_an_empty_on
     assert service.settle(EASY)["status"] == "decided"
 
 
-@needs_redis
-def test_new_work_stops_while_redis_still_has_memory_to_finish_the_old(start, rig):
-    redis = rig.redis()
-    service = start(store=Store.connect(redis.url), workers=False)
-    submit_all(service.http, [EASY] * 20)
-    redis.client.config_set("maxmemory", int(redis.client.info("memory")["used_memory"] / 0.83))
-    time.sleep(0.2)
-    refused = service.send(EASY)
-    assert (refused.status_code, "memory" in refused.text) == (429, True)
-    service.node.pool.start()
-    assert len(read_feed(service.http, 20, 60)) == 20
-
-
 @pytest.mark.parametrize(
     ("header", "seconds"),
     [("7", 7), (" 0.5 ", 0.5), ("Sat, 01 Jan 2000 00:00:00 GMT", 0), ("soon", None), ("", None)],

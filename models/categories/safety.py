@@ -1,7 +1,6 @@
 """A pretrained safety classifier: on the int8 graph where that is faithful, and otherwise on torch."""
 
 import re
-import shutil
 import tempfile
 import threading
 from collections.abc import Sequence
@@ -13,10 +12,10 @@ import numpy as np
 from pydantic import BaseModel
 from scipy.special import expit, logsumexp
 
-from triage_router.policies.base.files import copy_folder
 from triage_router.models.categories.disguises import LINK
 from triage_router.policies.base.cache import cache_folder
 from triage_router.policies.base.errors import ModelError
+from triage_router.policies.base.files import copy_folder
 from triage_router.policies.base.progress import SILENT, Progress
 from triage_router.policies.base.vocabulary import spoken
 from triage_router.policies.proof.calibration import Array

@@ -13,8 +13,6 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Self, TypeVar, cast
 
-from triage_router.models.language.server.variables import check_variables
-from triage_router.policies.base.files import copy_folder
 from triage_router.models.base.slots import Slots
 from triage_router.models.base.tier import Context, Query, Tier, Training
 from triage_router.models.language.backends import build_backend
@@ -24,8 +22,10 @@ from triage_router.models.language.base.backend import Backend, Likelihoods, Pic
 from triage_router.models.language.base.precision import settle
 from triage_router.models.language.base.wording import PromptSettings, Room, excerpt
 from triage_router.models.language.call_cache import CallCache
+from triage_router.models.language.server.variables import check_variables
 from triage_router.policies.base.cache import cache_folder
 from triage_router.policies.base.errors import ModelError
+from triage_router.policies.base.files import copy_folder
 from triage_router.policies.base.results import Choice, Failure, Result, Scores
 from triage_router.policies.spec.language import LanguageSpec
 from triage_router.policies.spec.section import digest

@@ -1,15 +1,13 @@
 """What a new version takes over from the current one, whether labels change or verdicts are folded in."""
 
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from triage_router.store.dataset import EXAMPLES
-from triage_router.policies.base.files import copy_folder
 from triage_router.fitting.material import Material, Teacher, describe_labels
 from triage_router.fitting.run import Earlier
 from triage_router.fitting.split import extend_split
 from triage_router.policies.base.errors import PolicyError
+from triage_router.policies.base.files import copy_folder
 from triage_router.policies.base.phrases import quoted
 from triage_router.policies.base.progress import SILENT, Progress
 from triage_router.policies.base.vocabulary import Label, Sample
@@ -21,7 +19,7 @@ from triage_router.reading.mail.envelope import read_envelope
 from triage_router.reading.prepare import prepare_examples
 from triage_router.reading.unlabelled import prepare_unlabelled
 from triage_router.store.dataset import Dataset, stored_unlabelled
-from triage_router.store.folder import POLICY, RouterFolder
+from triage_router.store.folder import POLICY, RouterFolder, write_atomically
 from triage_router.store.manifest import Manifest, new_version
 from triage_router.tasks.registry import task_of
 
@@ -152,9 +150,6 @@ def copy_version(folder: RouterFolder, scratch: Path, manifest: Manifest, data: 
     fields = {name: getattr(manifest, name) for name in Manifest.model_fields}
     named = Manifest(**fields | {"version": version, "policy": policy})
     copy = copy_folder(folder.version_path, scratch / "versions" / version)
-    for rewritten in ("manifest.json", EXAMPLES):
-        # It may be a link, and a write must not go through that.
-        (copy / rewritten).unlink(missing_ok=True)
-    (copy / "manifest.json").write_text(named.model_dump_json(), encoding="utf-8")
+    write_atomically(copy / "manifest.json", named.model_dump_json().encode())
     data.write(copy)
     return named

@@ -1,18 +1,17 @@
 """Folding verdicts into a candidate version, and judging whether it should replace the current one."""
 
-import shutil
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from triage_router.policies.base.files import copy_folder
 from triage_router.learning.comparison import Comparison, compare, score
 from triage_router.learning.folding import Folded, fold_in
 from triage_router.learning.history import stage
 from triage_router.learning.inherit import fit_again, inherit, set_by_hand, stored_data, stored_labels
 from triage_router.learning.outputs import fresh_to_certify, lost_certificates, with_labels
 from triage_router.learning.recalibration import can_certify, divide, recalibrate, tunes
+from triage_router.policies.base.files import copy_folder
 from triage_router.policies.base.phrases import counted, listed, quoted
 from triage_router.policies.base.progress import SILENT, Progress
 from triage_router.policies.base.vocabulary import Example, Sample

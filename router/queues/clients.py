@@ -72,11 +72,11 @@ class RedisAddress:
         del given["host"]
         sentinels = [urlsplit(f"//{host}") for host in hosts.split(",")]
         asking = {**options, **tls, "socket_timeout": 1, "socket_connect_timeout": 1}
-        sentinel = redis.Sentinel(  # type: ignore[no-untyped-call]
-            [(it.hostname, it.port or _SENTINEL_PORT) for it in sentinels],
+        sentinel = redis.Sentinel(
+            [(str(it.hostname), it.port or _SENTINEL_PORT) for it in sentinels],
             sentinel_kwargs=asking | {"password": self.sentinel_password},
         )
         settings = options | given | tls | {"max_connections": 10 * _MOST_CONNECTIONS}
-        client: redis.Redis = sentinel.master_for(name, **settings)  # type: ignore[no-untyped-call]
+        client: redis.Redis = sentinel.master_for(name, **settings)
         client.connection_pool.connection_class(**client.connection_pool.connection_kwargs)
         return client

@@ -14,8 +14,12 @@ from triage_router.queues.clients import RedisAddress
 
 QUEUE_FORMAT = 1
 OLDEST_REDIS = (6, 2)
-_CONFIRMED = ("submit", "appeal", "resolve", "withdraw", "erase", "purge", "probe")
-"""The operations that a caller is told are stored. A worker's result that is lost is computed again."""
+_CONFIRMED = {"submit", "appeal", "resolve", "withdraw", "erase", "purge", "probe"} | {
+    "page",
+    "look_up",
+    "take_deliveries",
+}
+"""What a caller is told is stored, and the results that a caller is shown. Any other lost work is done again."""
 _REPLICA_WAIT_MS = 2000
 _PARTS = ("shared", "messages", "work", "audits", "review", "outbox", "slots", "stats", "kept")
 _LUA = resources.files("triage_router.queues") / "lua"
@@ -87,10 +91,11 @@ class Store:
             if not replicas:
                 reply = self._script([self.prefix], [operation, *arguments], client)
             else:
-                # WAIT counts the writes of its own connection, which a pipeline keeps.
+                # WAIT covers all that came before its connection's last write. PUBLISH is one that needs no disk.
                 pipeline = client.pipeline(transaction=False)
                 self._script([self.prefix], [operation, *arguments], pipeline)
-                reply, have_it = pipeline.wait(replicas, _REPLICA_WAIT_MS).execute()
+                pipeline.publish(f"{self.prefix}wait", "")
+                reply, _, have_it = pipeline.wait(replicas, _REPLICA_WAIT_MS).execute()
                 if have_it < replicas:
                     raise redis.RedisError(f"{have_it} of {replicas} replicas confirmed a write.")
         if self._reachable is False:

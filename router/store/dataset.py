@@ -52,6 +52,8 @@ def store_unlabelled(version: Path, messages: Sequence[Example]) -> None:
 
 
 def _write(path: Path, examples: Sequence[Example]) -> None:
+    # In a copied version it may be a link, which a write must not go through.
+    path.unlink(missing_ok=True)
     # A lone surrogate becomes the escape that JSON has for it.
     with path.open("w", encoding="utf-8", errors="backslashreplace") as file:
         file.writelines(_line(example) for example in examples)

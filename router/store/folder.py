@@ -25,9 +25,9 @@ from typing import Any, Literal, NamedTuple, Self, TypeAlias
 import numpy as np
 from pydantic import TypeAdapter
 
-from triage_router.policies.base.files import copy_folder
 from triage_router.policies.advance import Plan
 from triage_router.policies.base.errors import FolderError, PolicyError, TriageError
+from triage_router.policies.base.files import copy_folder
 from triage_router.policies.evidence import EVIDENCE_FORMAT, Evidence
 from triage_router.policies.proof.calibration import Array
 from triage_router.policies.spec.policy import Policy
@@ -207,8 +207,10 @@ def write_version(
 ) -> RouterFolder:
     """Completes a version whose models are saved. It becomes a router once its policy is committed."""
     folder = RouterFolder(root, "", manifest, make_plan(manifest.policy, manifest, POLICY), None)
-    (folder.version_path / "manifest.json").write_text(manifest.model_dump_json(), encoding="utf-8")
+    write_atomically(folder.version_path / "manifest.json", manifest.model_dump_json().encode())
     for split, arrays in scores.items():
+        # In a copied version it may be a link, which a write must not go through.
+        (folder.version_path / f"{split}.npz").unlink(missing_ok=True)
         np.savez(folder.version_path / f"{split}.npz", allow_pickle=False, **arrays)
     return folder
 

@@ -1,7 +1,6 @@
 """Texts of any length in, unit vectors out."""
 
 import json
-import shutil
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -10,8 +9,8 @@ from typing import Self
 
 import numpy as np
 
-from triage_router.policies.base.files import copy_folder
 from triage_router.policies.base.errors import ModelError
+from triage_router.policies.base.files import copy_folder
 from triage_router.policies.base.progress import SILENT, Progress
 from triage_router.policies.proof.calibration import Array
 from triage_router.shortlist.encoder.runners import (

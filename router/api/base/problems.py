@@ -64,7 +64,7 @@ def find_problems(node: Node, settings: ApiSettings, stats: Stats) -> Iterator[T
         advice = f"No tier could finish them. See why, and retry them, with: {folder.command('queue')}"
         yield Trouble(
             "dead_letters",
-            "Some messages are dead letters"
+            "Some messages are dead letters",
             advice,
         )
 

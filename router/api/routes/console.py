@@ -6,6 +6,7 @@ from importlib import resources
 from fastapi import APIRouter, Response
 
 _STATIC = resources.files("triage_router") / "console"
+_FOLDERS = (("", _STATIC), ("", _STATIC / "assets"), *((f"{it}/", _STATIC / it) for it in ("desk", "pages")))
 _MEDIA = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _HEADERS = {
     # Trusted Types with no policy make the browser refuse any string as markup.
@@ -19,7 +20,7 @@ _HEADERS = {
 
 PATHS = {
     "/" if file.name == "index.html" else f"/console/{prefix}{file.name}": file
-    for prefix, folder in (("", _STATIC), ("", _STATIC / "assets"), ("pages/", _STATIC / "pages"))
+    for prefix, folder in _FOLDERS
     for file in folder.iterdir()
     if file.name.rpartition(".")[2] in _MEDIA
 }

@@ -7,10 +7,10 @@ from typing import Annotated, Any, Literal, TypeAlias
 from fastapi import APIRouter, Response
 from pydantic import BaseModel, ConfigDict, Field
 
-from triage_router.api.base.schemas import at_most
 from triage_router.api.base.body import JsonRoute
 from triage_router.api.base.context import Serving
 from triage_router.api.base.replies import WITH_BODY, Reply, refusals
+from triage_router.api.base.schemas import at_most
 from triage_router.policies.base.text import normalise
 from triage_router.service.questions import Answer, as_query
 
@@ -46,7 +46,9 @@ def _confidence(probabilities: list[float]) -> float:
 class ChoiceQuestion(BaseModel):
     type: Literal["choice"]
     instructions: Content | None = None
-    criteria: Annotated[dict[str, Content | None], Field(min_length=1, max_length=MAX_CRITERIA), at_most(MAX_CRITERIA)]
+    criteria: Annotated[
+        dict[str, Content | None], Field(min_length=1, max_length=MAX_CRITERIA), at_most(MAX_CRITERIA)
+    ]
 
     def options(self) -> list[str]:
         return [_option(name, meaning) for name, meaning in self.criteria.items()]
@@ -109,7 +111,9 @@ class QuestionsBody(BaseModel):
 
     model: str | None = Field(None, description="Ignored. The reply names the model that answered.")
     state: Content
-    questions: Annotated[dict[str, Question], Field(min_length=1, max_length=MAX_QUESTIONS), at_most(MAX_QUESTIONS)]
+    questions: Annotated[
+        dict[str, Question], Field(min_length=1, max_length=MAX_QUESTIONS), at_most(MAX_QUESTIONS)
+    ]
     assets: None = Field(None, description="Images are not supported.")
 
 

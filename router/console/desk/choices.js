@@ -1,7 +1,7 @@
 // A reviewer's controls for labels and for tags. Each adds its keys to `shortcuts`.
 
-import { h, key } from "./dom.js";
-import { SUGGESTED, suggestion } from "./suggestions.js";
+import { h, key } from "../dom.js";
+import { SUGGESTED, suggestion } from "../suggestions.js";
 
 const DIGITS = 9;
 const MOST_LISTED = 200;

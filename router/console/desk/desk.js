@@ -1,11 +1,11 @@
 // One message beside the controls that judge it, as the Review and Find pages show it.
 
 import { labelControls, tagControls } from "./choices.js";
-import { h, key, notice } from "./dom.js";
+import { h, key, notice } from "../dom.js";
 import { messageCard } from "./message.js";
 import { moderatorControls } from "./moderator.js";
-import { outputForm } from "./outputs.js";
-import { labelSearch } from "./search.js";
+import { outputForm } from "../outputs.js";
+import { labelSearch } from "../search.js";
 import { newToken, reviewerName } from "./verdicts.js";
 
 function noteBox() {

@@ -1,8 +1,8 @@
 // A review item's message.
 
-import { h, key, label, marked, notice, put } from "./dom.js";
-import { why } from "./path.js";
-import { count, span, when } from "./words.js";
+import { h, key, label, marked, notice, put } from "../dom.js";
+import { why } from "../path.js";
+import { count, span, when } from "../words.js";
 
 const AT_FIRST = 20_000;
 
@@ -55,7 +55,7 @@ function contents(item, veil) {
     write(original ? (item.readable ?? item.text) : item.cleaned);
     put(currentTarget, original ? "Show only the request" : "Show it as sent");
   }
-  write(item.cleaned ?? item.readable ?? item.text);
+  write(item.cleaned ?? item.text);
   const details = Object.entries(item.metadata).slice(0, 20).map(([name, value]) => {
     const written = typeof value === "string" ? value : JSON.stringify(value);
     return [h("dt", name.slice(0, 100)), h("dd", { dir: "auto" }, written.slice(0, 300))];

@@ -1,8 +1,8 @@
 // A moderator's controls: Allow, Block and the categories, in the same places and on the same keys for every post.
 
-import { h, key, label, meter, put } from "./dom.js";
-import { described } from "./search.js";
-import { percent } from "./words.js";
+import { h, key, label, meter, put } from "../dom.js";
+import { described } from "../search.js";
+import { percent } from "../words.js";
 
 const DIGITS = 9;
 

@@ -1,7 +1,7 @@
 // Giving and undoing a verdict, so that the reviewer always learns what stands.
 
-import { call } from "./api.js";
-import { label } from "./dom.js";
+import { call } from "../api.js";
+import { label } from "../dom.js";
 
 const path = (item) => `v1/review/${encodeURIComponent(item.id)}`;
 

@@ -2,7 +2,7 @@
 
 import { call } from "../api.js";
 import { card, field, h, notice, put } from "../dom.js";
-import { history } from "../message.js";
+import { history } from "../desk/message.js";
 
 export function appeals(main, shared) {
   const id = h("input", { required: true, maxlength: 256, dir: "auto" });

@@ -1,11 +1,11 @@
 // The Find page: any kept message, with its path, its verdicts, and the controls to correct it.
 
 import { call } from "../api.js";
-import { deskCards, take, verdictBody } from "../desk.js";
+import { deskCards, take, verdictBody } from "../desk/desk.js";
 import { card, field, h, label, notice, put } from "../dom.js";
-import { history, messageCard } from "../message.js";
+import { history, messageCard } from "../desk/message.js";
 import { pathCards } from "../path.js";
-import { giveVerdict, reviewerName, undoVerdict, worded } from "../verdicts.js";
+import { giveVerdict, reviewerName, undoVerdict, worded } from "../desk/verdicts.js";
 import { when } from "../words.js";
 
 const STATUSES = { decided: "Automated", review: "In review", resolved: "Judged by a person", queued: "Waiting for a model", dead: "Dead letter" };

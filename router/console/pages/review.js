@@ -1,10 +1,10 @@
 // The Review page. It holds one item at a time, under a lease that is renewed while the tab is in view.
 
 import { call, every } from "../api.js";
-import { deskCards, take, verdictBody } from "../desk.js";
+import { deskCards, take, verdictBody } from "../desk/desk.js";
 import { h, key, notice, put, redraw } from "../dom.js";
-import { listenForKeys } from "../shortcuts.js";
-import { giveVerdict, undoVerdict, worded } from "../verdicts.js";
+import { listenForKeys } from "../desk/shortcuts.js";
+import { giveVerdict, undoVerdict, worded } from "../desk/verdicts.js";
 import { count } from "../words.js";
 
 const LEASE_SECONDS = 120;

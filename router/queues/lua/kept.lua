@@ -7,7 +7,9 @@ local function drop(job)
   call('HDEL', job_key(job), 'overturns')
   if erase_job(job) == 0 then return 0 end
   call('HDEL', index, 'revision:' .. revision_of(job))
-  if held and call('HINCRBY', index, 'holds', -1) == 0 then
+  if not string.find(table.concat(call('HKEYS', index)), 'revision:', 1, true) then
+    call('DEL', index)
+  elseif held and call('HINCRBY', index, 'holds', -1) == 0 then
     call('PEXPIREAT', index, call('HGET', index, 'expiry') or now)
   end
   return 1

@@ -123,7 +123,7 @@ def test_verdicts_are_signed_undone_by_their_owner_and_logged(team):
     item = team("shop").settle(UNREADABLE, id="1")
     undo = f"/v1/review/1?revision={item['revision']}"
     assert team("ann").verdict(item, "login_trouble", reviewer="bo").json()["verdict"]["reviewer"] == "ann"
-    assert team("bo").verdict(item, "login_trouble").json()["yours"] is False
+    assert team("bo").verdict(item, "login_trouble", token="t").json()["yours"] is False
     assert team("bo").http.delete(undo).status_code == 403
     team("bo").verdict(item, None, overrule=True).raise_for_status()
     assert team("bo").http.delete(undo).json()["verdict"]["reviewer"] == "ann"

@@ -100,7 +100,9 @@ class VerdictBody(Body):
 
 
 class Judged(Report):
-    yours: bool = Field(description="False if another person had given the same verdict, which then stands.")
+    yours: bool | None = Field(
+        None, description="Only with `token`. False if another person had given the same verdict, which then stands."
+    )
 
 
 @routes.get("/v1/review", response_model=ReviewPage)
@@ -171,9 +173,7 @@ def give_verdict(message_id: MessageId, body: VerdictBody, service: Serving, cal
         raise unknown()
     if job.text("overturns") or job.overruled:
         service.node.versions.overturns.refresh()
-    report = job.report()
-    yours = report["verdict"]["reviewer"] == reviewer and body.token in (None, job.text("token"))
-    return Reply(report | {"yours": yours})
+    return Reply(job.report() | ({"yours": body.token == job.text("token")} if body.token else {}))
 
 
 @routes.delete("/v1/review/{id:path}", response_model=Report, responses=refusals(403, 404, 409))

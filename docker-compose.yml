@@ -1,9 +1,10 @@
 # docker compose up --scale worker=2          the demo's router, on http://localhost:8000
 # docker compose exec api cat api-key         its key, unless you set TRIAGE_API_KEY
+# TRIAGE_IMAGE=serving docker compose up --build    the light image for the API and the workers
 # docs/service.md says how to put in your own router, and how to use the gpu profile.
 
 x-triage: &triage
-  build: .
+  build: { context: ., target: full }
   # As process 1, Python would ignore a SIGTERM that comes while the models load.
   init: true
   volumes: ["router:/data"]
@@ -15,6 +16,8 @@ x-triage: &triage
     TRIAGE_CALLBACK_URL:
     TRIAGE_CALLBACK_SECRET:
     TRIAGE_LLM_API_KEY:
+    TRIAGE_EMBEDDING_API_KEY:
+    TRIAGE_ALLOWED_VARIABLES:
     TRIAGE_HELPDESK_WEBHOOK_SECRET:
     TRIAGE_HELPDESK_TOKEN:
     TRIAGE_HELPDESK_USER:
@@ -23,6 +26,7 @@ x-triage: &triage
 
 x-running: &running
   <<: *triage
+  build: { context: ., target: "${TRIAGE_IMAGE:-full}" }
   restart: unless-stopped
   # Longer than --drain.
   stop_grace_period: 35s
@@ -64,7 +68,7 @@ services:
       - -ec
       - |
         test -s api-key || (umask 077; python -c "import secrets; print(secrets.token_hex(32))" > api-key)
-        test -f router/policy.yaml || triage demo --out router
+        test -f router/policy.yaml || triage demo --out router --fast
 
   api:
     <<: *running

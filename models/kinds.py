@@ -3,6 +3,7 @@
 from typing import TypeVar
 
 from triage_router.models.base.tier import Tier
+from triage_router.models.estimator import SklearnTier
 from triage_router.models.generative import GenerativeTier
 from triage_router.models.head import Head
 from triage_router.models.options import OptionsTier
@@ -39,5 +40,6 @@ def kind_of(spec: TierSpec) -> type[Tier]:
 
 register_tier(Head)
 register_tier(TunedTier)
+register_tier(SklearnTier)
 register_tier(OptionsTier)
 register_tier(GenerativeTier)

@@ -257,4 +257,6 @@ def _pairs(stems: Sequence[str]) -> list[str]:
 
 
 def _without(counts: Mapping[str, int], own: Collection[str]) -> Count:
+    if not own:
+        return lambda term: counts.get(term, 0)
     return lambda term: max(counts.get(term, 0) - (term in own), 0)

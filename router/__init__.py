@@ -9,6 +9,7 @@ from triage_router.policies.base.results import Failure, Scores
 from triage_router.policies.base.vocabulary import Label, Message
 
 if TYPE_CHECKING:
+    from triage_router.classifier import TriageClassifier
     from triage_router.models.base.tier import Context, Query, Tier, Training
     from triage_router.models.kinds import register_tier
     from triage_router.policies.spec.tiers import TierSpec
@@ -37,6 +38,7 @@ __all__ = [
     "Tier",
     "TierSpec",
     "Training",
+    "TriageClassifier",
     "TriageError",
     "__version__",
     "register_tier",
@@ -45,6 +47,7 @@ __all__ = [
 _LAZY = {
     "Decision": "routing.decision",
     "Router": "router",
+    "TriageClassifier": "classifier",
     "TierSpec": "policies.spec.tiers",
     "register_tier": "models.kinds",
     **dict.fromkeys(("Context", "Query", "Tier", "Training"), "models.base.tier"),

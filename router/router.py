@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Self, overload
+from typing import Any, Self, TypeVar, overload
 
 from triage_router.fitting.budgets import as_flags
 from triage_router.fitting.configure import choose_policy, configure
@@ -15,21 +15,28 @@ from triage_router.fitting.material import Material, gather_material
 from triage_router.fitting.targets import Layout, Options, Sources, files_in
 from triage_router.models.base.slots import Slots
 from triage_router.policies.base.errors import InputError
+from triage_router.policies.base.install import full_install
 from triage_router.policies.base.progress import SILENT, Progress
 from triage_router.policies.base.vocabulary import Message
 from triage_router.policies.state import State
 from triage_router.reading.exported import declared_columns
 from triage_router.reading.files.examples import ExampleSource
+from triage_router.reading.files.frames import frame_rows, is_frame, with_columns
+from triage_router.reading.files.in_memory import DataFrame
 from triage_router.reading.files.labels import LabelSource, read_labels
 from triage_router.reading.unlabelled import MessageSource
+from triage_router.routing.columns import on_request, tabulate, with_problems
 from triage_router.routing.decision import Decision
 from triage_router.routing.explanation import telling_words
+from triage_router.shortlist.encoder.external import Embed, known_function, name_function
 from triage_router.store.folder import RouterFolder
+from triage_router.store.packing import pack, unpack
 from triage_router.store.replacing import replacement_warning
 from triage_router.tasks.outputs.columns import OutputColumns
 from triage_router.tasks.registry import load_cascade, task_of
 
 NEAREST_EXAMPLES = 2
+Frame = TypeVar("Frame", bound=DataFrame)
 
 
 class Router:
@@ -48,13 +55,14 @@ class Router:
         self._scratch = scratch
 
     @classmethod
+    @full_install()
     def fit(
         cls,
         examples: Sources | None = None,
         *,
         labels: LabelSource | None = None,
         preset: str | None = None,
-        policy: str | os.PathLike[str] | None = None,
+        policy: str | os.PathLike[str] | Mapping[str, Any] | None = None,
         max_error: float | str | None = None,
         label_budgets: Mapping[str, float | str] | None = None,
         protect: Mapping[str, float | str] | None = None,
@@ -76,7 +84,7 @@ class Router:
         time_column: str | None = None,
         context_columns: Sequence[str] = (),
         group_column: str | None = None,
-        encoder: str | None = None,
+        encoder: str | Embed | None = None,
         safety_model: str | None = None,
         llm_model: str | None = None,
         llm_url: str | None = None,
@@ -89,7 +97,8 @@ class Router:
         `examples` is a path or a list of them, a DataFrame, or (text, label) pairs. `max_error` is 0.05 unless
         the policy has another. When no thresholds can be proven to fit it, the router sends everything to review,
         `certificate` is None, and `summary()` says why. With `preset="moderation"` the budgets are
-        `max_missed` and `max_blocked`.
+        `max_missed` and `max_blocked`. `policy` is a file or a dict. `encoder` may be a function from a list of
+        texts to their vectors.
         """
         chosen = choose_policy(preset, policy)
         task = task_of(chosen)
@@ -117,7 +126,7 @@ class Router:
             context_columns=context,
             group_column=group_column,
             cases=cases,
-            encoder=encoder,
+            encoder=name_function(encoder) if callable(encoder) else encoder,
             safety_model=safety_model,
             llm_model=llm_model,
             llm_url=llm_url,
@@ -144,6 +153,7 @@ class Router:
         return cls._trained(material, progress)
 
     @classmethod
+    @full_install()
     def distil(
         cls,
         messages: MessageSource,
@@ -156,9 +166,9 @@ class Router:
         certify: ExampleSource | None = None,
         llm_price: float | str | None = None,
         preset: str | None = None,
-        policy: str | os.PathLike[str] | None = None,
+        policy: str | os.PathLike[str] | Mapping[str, Any] | None = None,
         none_label: str | None = None,
-        encoder: str | None = None,
+        encoder: str | Embed | None = None,
         seed: int = 0,
         text_columns: Sequence[str] = (),
         label_column: str | None = None,
@@ -174,7 +184,7 @@ class Router:
         options = Options(
             budgets={"max_error": max_error},
             none_label=none_label,
-            encoder=encoder,
+            encoder=name_function(encoder) if callable(encoder) else encoder,
             llm_model=llm_model,
             llm_url=llm_url,
             llm_price=llm_price,
@@ -198,8 +208,35 @@ class Router:
             raise
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Self:
-        return cls(RouterFolder.open(path))
+    def load(cls, path: str | os.PathLike[str], *, encoder: Embed | None = None) -> Self:
+        """A router that was fitted on a function's embeddings needs that function again, as `encoder`."""
+        folder = RouterFolder.open(path)
+        if encoder:
+            name_function(encoder, folder.plan.policy.shortlist.encoder)
+        return cls(folder)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The router's files go into the pickle, so it also loads where its folder is not."""
+        return {
+            "files": pack(self.folder),
+            "encoder": known_function(self.folder.plan.policy.shortlist.encoder),
+        }
+
+    def __setstate__(self, state: Mapping[str, Any]) -> None:
+        scratch = tempfile.TemporaryDirectory(prefix="triage-")
+        folder = unpack(state["files"], scratch.name)
+        if state["encoder"]:
+            name_function(state["encoder"], folder.plan.policy.shortlist.encoder)
+        Router.__init__(self, folder, scratch)
+
+    def __copy__(self) -> Self:
+        """A router never changes, so its copies share its models."""
+        copied = object.__new__(type(self))
+        vars(copied).update(vars(self))
+        return copied
+
+    def __deepcopy__(self, _: object) -> Self:
+        return self.__copy__()
 
     def save(self, path: str | os.PathLike[str], *, follow_links: bool = False) -> None:
         """Writes a router folder. A router that is already there stays whole until this one is.
@@ -240,6 +277,17 @@ class Router:
     @overload
     def route(
         self,
+        messages: Frame,
+        *,
+        examples: bool = False,
+        text: bool = False,
+        explain: bool = False,
+        text_columns: Sequence[str] = (),
+    ) -> Frame: ...
+
+    @overload
+    def route(
+        self,
         messages: Iterable[str | Message],
         *,
         examples: bool = False,
@@ -249,19 +297,24 @@ class Router:
 
     def route(
         self,
-        messages: str | Message | Iterable[str | Message],
+        messages: Any,
         *,
         examples: bool = False,
         text: bool = False,
         explain: bool = False,
-    ) -> Decision | list[Decision]:
-        """A decision for a message, or a list of them for several.
+        text_columns: Sequence[str] = (),
+    ) -> Any:
+        """A decision for a message, a list of them for several, and for a DataFrame a copy with columns added.
 
         With `examples`, each candidate carries its nearest examples, which are other customers' words.
         With `text`, the decision carries what was classified. With `explain`, its `because` holds the words
-        that weighed most, which takes as long as routing a dozen messages.
+        that weighed most, which takes as long as routing a dozen messages. A pandas, Polars or Arrow table is
+        read as `triage route` reads a file, and `text_columns` names its subject and text.
         """
-        # A mapping or a DataFrame iterates over its keys, which are no messages.
+        if is_frame(messages):
+            return self._route_frame(messages, text_columns, examples=examples, text=text, explain=explain)
+        messages = messages.to_pylist() if hasattr(messages, "to_pylist") else messages
+        # A mapping or a table of another library iterates over its keys, which are no messages.
         single = isinstance(messages, str | bytes | Message | Mapping) or hasattr(messages, "columns")
         if single or not isinstance(messages, Iterable):
             return self.decide(
@@ -269,6 +322,23 @@ class Router:
             )
         states = self.cascade.run([_as_message(each) for each in messages])
         return [self.decide(state, examples=examples, text=text, explain=explain) for state in states]
+
+    async def aroute(self, messages: Any, **options: Any) -> Any:
+        """`route` on a thread, so that the event loop goes on meanwhile."""
+        import asyncio
+
+        return await asyncio.to_thread(self.route, messages, **options)
+
+    def _route_frame(
+        self, frame: Any, asked: Sequence[str], *, examples: bool, text: bool, explain: bool
+    ) -> Any:
+        if examples:
+            raise InputError("The nearest examples do not fit in a table. For them, route a list of texts.")
+        folder, asked = self.folder, [asked] if isinstance(asked, str) else asked
+        rows = frame_rows(frame, folder.manifest.columns, folder.plan.policy.fields, asked)
+        decisions = with_problems(rows, self.route([it.message for it in rows], text=text, explain=explain))
+        columns = [*task_of(folder).report.csv_columns(folder), *on_request(text=text, explain=explain)]
+        return with_columns(frame, tabulate(columns, decisions))
 
     def decide(
         self, state: State, *, examples: bool = False, text: bool = False, explain: bool = False
@@ -304,6 +374,6 @@ def _as_text(given: object) -> str:
     if str(given) in ("None", "nan", "<NA>"):
         return ""
     raise InputError(
-        f"route() takes a str, a Message or a list of them, and got {type(given).__name__}. "
-        'For a table, give its column of texts, such as frame["text"].'
+        f"route() takes a str, a Message, a list of them, or a pandas, Polars or Arrow table, "
+        f"and got {type(given).__name__}."
     )

@@ -6,11 +6,13 @@ from pathlib import Path
 from triage_router.models.base.slots import Slots
 from triage_router.models.language.base.backend import Backend
 from triage_router.models.language.base.precision import settle
+from triage_router.policies.base.install import full_install
 from triage_router.policies.spec.language import LanguageSpec
 
 _HUB_COMMIT = re.compile(r"\b[0-9a-f]{40}\b")
 
 
+@full_install()
 def build_backend(
     spec: LanguageSpec, adapter: Path | None = None, identity: str | None = None, slots: Slots | None = None
 ) -> Backend:

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, SerializeAsAny, field_validator, mo
 
 from triage_router.policies.base.fields import field_key
 from triage_router.policies.base.vocabulary import MAX_TEXT_CHARACTERS
+from triage_router.policies.spec.estimator import SklearnSpec
 from triage_router.policies.spec.helpdesk import HelpdeskSpec
 from triage_router.policies.spec.language import GenerativeSpec, OptionsSpec
 from triage_router.policies.spec.moderation import ModerationSpec, check_moderation
@@ -25,6 +26,7 @@ TIER_ENTRY_POINTS = "triage_router.tiers"
 TIER_SPECS: dict[str, type[TierSpec]] = {
     "head": HeadSpec,
     "tuned": TunedSpec,
+    "sklearn": SklearnSpec,
     "options": OptionsSpec,
     "generative": GenerativeSpec,
 }
@@ -65,6 +67,10 @@ class ShortlistSpec(Section):
     )
     runtime: Literal["auto", "int8", "torch"] = Field(
         "auto", description="What runs the encoders. auto is torch where fit finds a CUDA GPU, else int8."
+    )
+    prune: bool = Field(
+        False,
+        description="Given thousands of short examples, fit halves the encoder's work by pruning it for them.",
     )
     size: int | None = Field(
         None, ge=2, le=200, description="Candidates for each message. With null, fit chooses from recall."
@@ -252,6 +258,13 @@ class Policy(Section):
         return self.tiers[-1].falls_back
 
     @property
+    def automates(self) -> bool:
+        """Whether any model may decide. Without a threshold, none does."""
+        if self.moderation:
+            return bool(self.moderation.allow_below or self.moderation.block_from is not None)
+        return self.falls_back or any(tier.threshold is not None for tier in self.tiers)
+
+    @property
     def fields(self) -> tuple[str, ...]:
         """The names of all the metadata that the models or the rules read."""
         return (*self.context_columns, *(name for rule in self.rules for name in rule.field))
@@ -275,7 +288,7 @@ class Policy(Section):
         """The edits since `fitted` that cannot take effect without a new fit."""
         changed = [
             f"shortlist.{key}"
-            for key in ("encoder", "prefix", "runtime")
+            for key in ("encoder", "prefix", "runtime", "prune")
             if getattr(self.shortlist, key) != getattr(fitted.shortlist, key)
         ]
         changed += [f'the tier "{it.name}"' for it in self.tiers if it.needs_fit(fitted.tier(it.name))]

@@ -5,6 +5,7 @@ import json
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, model_validator
+from ruamel.yaml import YAML
 
 OPERATIONAL: dict[str, Any] = {"moves": "nothing"}
 """Marks a field that moves neither a score nor a decision, such as a URL or a cap."""
@@ -56,6 +57,18 @@ def settings(section: BaseModel, *, deciding: bool) -> dict[str, Any]:
         if field.json_schema_extra not in left_out
         and (name == "kind" or plain(getattr(section, name)) != plain(field.default))
     }
+
+
+def as_json(value: Any) -> Any:
+    """A policy file's numbers and truth values arrive as text with a YAML tag, and no schema converts these."""
+    if isinstance(value, dict):
+        return {str(key): as_json(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(as_json, value))
+    if not isinstance(value, str):
+        return value
+    is_typed = str(getattr(value, "tag", "")).endswith((":int", ":float", ":bool"))
+    return YAML(typ="safe").load(str(value)) if is_typed else str(value)
 
 
 def digest(value: Any) -> str:

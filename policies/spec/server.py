@@ -5,10 +5,9 @@ from typing import Any, Literal
 from urllib.parse import urlsplit
 
 from pydantic import Field, JsonValue, field_validator
-from ruamel.yaml import YAML
 
 from triage_router.policies.base.errors import TriageError
-from triage_router.policies.spec.section import OPERATIONAL, Section
+from triage_router.policies.spec.section import OPERATIONAL, Section, as_json
 
 IN_FLIGHT = 32
 _CHAT = "/chat/completions"
@@ -131,7 +130,8 @@ class ServerSpec(Section):
     def _plain_fields(cls, given: Any) -> Any:
         if isinstance(given, dict) and (taken := sorted(_OWN_FIELDS & set(given))):
             raise TriageError(f"extra_body cannot set {', '.join(taken)}, which the tier needs. Remove that.")
-        return _as_json(given)
+        _refuse_secrets(given)
+        return as_json(given)
 
     def replicas(self) -> tuple[str, ...]:
         """Each replica's API root, once, with its query if it has one."""
@@ -152,21 +152,16 @@ def _api_root(url: str) -> str:
     return f"{root}?{query}" if query else root
 
 
-def _as_json(value: Any) -> Any:
-    """A policy file's numbers and truth values arrive as text with a YAML tag, and no schema converts these."""
-    if isinstance(value, dict):
-        if secret := next((key for key in value if _SECRET_FIELD.search(str(key))), None):
-            raise TriageError(
-                f"{secret} in extra_body looks like a secret, and policy.yaml is no place for one.\n"
-                "Send it as a header, with key_variable or header_variables."
-            )
-        return {str(key): _as_json(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_as_json(item) for item in value]
-    if not isinstance(value, str):
-        return value
-    is_typed = str(getattr(value, "tag", "")).endswith((":int", ":float", ":bool"))
-    return YAML(typ="safe").load(str(value)) if is_typed else str(value)
+def _refuse_secrets(value: Any) -> None:
+    if isinstance(value, dict) and (
+        secret := next((key for key in value if _SECRET_FIELD.search(str(key))), None)
+    ):
+        raise TriageError(
+            f"{secret} in extra_body looks like a secret, and policy.yaml is no place for one.\n"
+            "Send it as a header, with key_variable or header_variables."
+        )
+    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        _refuse_secrets(item)
 
 
 def _is_web_address(url: str) -> bool:

@@ -12,6 +12,7 @@ import typer
 from typer.core import TyperCommand
 
 from triage_router.policies.base.errors import TriageError
+from triage_router.policies.base.install import full_install
 
 _SUMMARIES = {
     "demo": "Fit a router on bundled support messages, and route some new ones.",
@@ -121,7 +122,8 @@ def main() -> None:
     if command in ("serve", "worker"):
         _let_idle_threads_sleep()
     try:
-        _build_app([command])(prog_name="triage")
+        with full_install():
+            _build_app([command])(prog_name="triage")
     except TriageError as error:
         print(error, file=sys.stderr)
         sys.exit(2)

@@ -1,5 +1,6 @@
 """`triage demo`."""
 
+import shutil
 from importlib import resources
 from pathlib import Path
 from typing import Annotated
@@ -7,6 +8,7 @@ from typing import Annotated
 import typer
 
 from triage_router.cli.common.terminal import TerminalProgress, say
+from triage_router.policies.base.errors import InputError
 from triage_router.reading.files import open_messages
 from triage_router.router import Router
 from triage_router.routing.decision import Decision
@@ -17,14 +19,49 @@ BUDGET = 0.08
 
 def demo(
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Keep the demo's router here.")] = None,
+    fast: Annotated[
+        bool, typer.Option("--fast", help="Stop before the language model is downloaded.")
+    ] = False,
+    files: Annotated[
+        Path | None,
+        typer.Option(metavar="FOLDER", help="Only write the sample files there, for the tutorials."),
+    ] = None,
 ) -> None:
-    if out:
-        check_target(out)
+    for target in filter(None, (out, files)):
+        check_target(target)
     say("These messages to an online shop are synthetic and model-labelled: no measure of real accuracy.\n")
-    with resources.as_file(resources.files("triage_router.demo")) as package, TerminalProgress() as progress:
-        data = package / "data"
+    with resources.as_file(resources.files("triage_router.demo")) as package:
+        if files:
+            return _write_files(package / "data", files.expanduser())
+        router = _show(package / "data", "fast")
+        if not fast:
+            say("\nNow a language model of 1 GB is added for the unsure messages. Ctrl-C stops here.\n")
+            router = _show(package / "data", "default")
+    if out:
+        router.save(out)
+        return say(f'\nNext: triage route {out} --text "where is my parcel?"')
+    return say("\nNext: triage fit YOUR_TICKETS.csv --out my-router --max-error 0.05")
+
+
+def _write_files(data: Path, folder: Path) -> None:
+    samples = sorted(data.glob("*.csv"))
+    for sample in samples:
+        if (own := folder / sample.name).exists() and own.read_bytes() != sample.read_bytes():
+            raise InputError(f"{own} exists, and would be replaced. Name another folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    for sample in samples:
+        shutil.copyfile(sample, folder / sample.name)
+    say(f"Wrote {', '.join(it.name for it in samples)} to {folder}.")
+
+
+def _show(data: Path, preset: str) -> Router:
+    with TerminalProgress() as progress:
         router = Router.fit(
-            data / "examples.csv", labels=data / "labels.csv", max_error=BUDGET, progress=progress
+            data / "examples.csv",
+            labels=data / "labels.csv",
+            preset=preset,
+            max_error=BUDGET,
+            progress=progress,
         )
         with open_messages(data / "messages.csv") as file:
             messages = [row.message for row in file.rows]
@@ -44,11 +81,7 @@ def demo(
     for title, pairs in kinds.items():
         for message, decision in pairs[:1]:
             say(f'\n{title}\n  "{message.text}"\n{_path(decision)}')
-    if out:
-        router.save(out)
-        say(f'\nNext: triage route {out} --text "where is my parcel?"')
-    else:
-        say("\nNext: triage fit YOUR_TICKETS.csv --out my-router --max-error 0.05")
+    return router
 
 
 def _path(decision: Decision) -> str:

@@ -43,7 +43,7 @@ def fit(
     preset: Annotated[
         str | None,
         typer.Option(
-            metavar="NAME", help="default, fast, multilingual, zero-shot, accurate, gpu or moderation."
+            metavar="NAME", help="default, fast, fastest, multilingual, zero-shot, accurate, gpu or moderation."
         ),
     ] = None,
     policy: Annotated[
@@ -105,7 +105,10 @@ def fit(
         str | None,
         typer.Option(metavar="NAME", help="A thread or customer. Examples that share one count as one."),
     ] = None,
-    encoder: Annotated[str | None, typer.Option(metavar="NAME", help="A hub name or a folder.")] = None,
+    encoder: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="A hub name, a folder, or an embeddings endpoint as URL#MODEL."),
+    ] = None,
     safety_model: Annotated[
         str | None,
         typer.Option(metavar="NAME", help="Moderation: a classifier's hub name or folder, or none."),
@@ -175,6 +178,9 @@ def fit(
         progress.start("Saving")
         saved = keep_helpdesk(router.folder, out, progress).copy_to(out)
     say(task_of(saved).report.summary(saved))
-    say(f"\nSaved to {out}, which holds the examples' text. Next: triage route {out} MESSAGES")
+    holds = "the examples'" if saved.manifest.examples else "the unlabelled messages'" if unlabelled else None
+    say(
+        f"\nSaved to {out}{f', which holds {holds} text' if holds else ''}. Next: triage route {out} MESSAGES"
+    )
     if not task.report.checks_pass(saved):
         raise typer.Exit(1)

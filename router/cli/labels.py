@@ -32,12 +32,20 @@ def list_labels(folder: Folder) -> None:
     never = task_of(opened).budgets.held(opened) | {opened.plan.policy.out_of_scope.label}
     policy, manifest = opened.plan.policy, opened.manifest
     header = ("label", "examples", "may be automated", "parent")[: 4 if policy.output("parent") else 3]
-    rows = [(it.name, it.examples, "no" if it.name in never else "yes", it.parent) for it in manifest.labels]
+    may = policy.automates or (policy.tags_alone and opened.certificate)
+    rows = [
+        (it.name, it.examples, "yes" if may and it.name not in never else "no", it.parent)
+        for it in manifest.labels
+    ]
     tables = [table(header, [row[: len(header)] for row in rows])]
     for output in policy.outputs:
         if output.kind == "field" or (output.kind == "tags" and not policy.tags_alone):
             tables.append(table((output.name, "examples"), manifest.outputs[output.name].items()))
-    say(paragraphs(*tables))
+    say(
+        paragraphs(
+            *tables, "" if may else f"Nothing is automated now. To see why: {opened.command('policy')}"
+        )
+    )
 
 
 @app.command()

@@ -201,6 +201,8 @@ def figures(routed: Sequence[Routed]) -> Figures:
 def _tier(routed: Sequence[Routed], position: int, name: str) -> TierFigures:
     reached = [each for each in routed if len(each.guesses) > position]
     decided = [each for each in reached if each.decided and len(each.guesses) == position + 1]
+    # As in a fit's summary, the time is of the messages that needed the tier's model.
+    timed = [each for each in reached if not each.early] or reached
     changes = Counter(
         (each.guesses[position - 1] == each.truth, each.guesses[position] == each.truth)
         for each in reached
@@ -214,5 +216,5 @@ def _tier(routed: Sequence[Routed], position: int, name: str) -> TierFigures:
         wrong=sum(not each.right for each in decided),
         fixed=changes[False, True],
         broken=changes[True, False],
-        ms=float(np.mean([each.ms[position] for each in reached])) if reached else 0.0,
+        ms=float(np.mean([each.ms[position] for each in timed])) if timed else 0.0,
     )

@@ -1,7 +1,8 @@
 """From a preset or a policy file, and the options of a fit, to the policy that is fitted."""
 
+import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,10 @@ from triage_router.fitting.conflicts import own_rules
 from triage_router.fitting.targets import Options, Targets
 from triage_router.models.kinds import kind_of
 from triage_router.policies.base.errors import InputError, PolicyError
+from triage_router.policies.spec.estimator import describe
 from triage_router.policies.spec.language import MOST_CANDIDATES, MOST_OPTIONS, LanguageSpec
 from triage_router.policies.spec.policy import TIER_SPECS, Policy, ScopeSpec
-from triage_router.policies.spec.policy_file import read_policy, read_preset
+from triage_router.policies.spec.policy_file import parse_policy, read_policy, read_preset
 from triage_router.reading.mail.cleaning import MAIL_VERSION
 from triage_router.store.folder import POLICY
 
@@ -21,10 +23,13 @@ _HELD_FROM_FALLBACK = 0.005
 """A large model does best on just the messages that are unlike the examples, so only the oddest are held back."""
 
 
-def choose_policy(preset: str | None, file: str | os.PathLike[str] | None) -> Policy:
+def choose_policy(preset: str | None, file: str | os.PathLike[str] | Mapping[str, Any] | None) -> Policy:
     if preset is not None and file is not None:
         raise InputError("Give a preset or a policy file, not both.")
-    policy = read_preset(preset or "default") if file is None else read_policy(Path(file))
+    if isinstance(file, Mapping):
+        policy = parse_policy(json.dumps(dict(file), default=describe, ensure_ascii=False), "The policy")
+    else:
+        policy = read_preset(preset or "default") if file is None else read_policy(Path(file))
     # A policy with a version is a router's own, and its thresholds are not the user's.
     return policy.unfitted() if policy.version else policy
 

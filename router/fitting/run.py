@@ -24,8 +24,10 @@ from triage_router.policies.spec.tiers import TierSpec
 from triage_router.policies.state import State
 from triage_router.routing.cascade import BATCH, Cascade, batched
 from triage_router.shortlist.encoder.export import prepare_encoder
+from triage_router.shortlist.encoder.pruning import prune
 from triage_router.shortlist.entries import Entries
 from triage_router.shortlist.index import Shortlist
+from triage_router.shortlist.linear import is_long
 from triage_router.store.dataset import Dataset, store_unlabelled
 from triage_router.store.folder import RouterFolder, commit, write_version
 from triage_router.store.manifest import FittedTier, Gain, Manifest, new_version, now
@@ -186,6 +188,8 @@ class Fit(ABC, Generic[Own]):
         progress.start(f"Loading {spec.encoder}")
         old = self.earlier.cascade.shortlist if self.earlier else None
         encoder = old.encoder if old else prepare_encoder(spec.encoder, spec.prefix, spec.runtime, progress)
+        if spec.prune and not old and not is_long(texts := [it.text for it in examples]):
+            encoder = prune(encoder, texts, self.out / "encoder", progress)
         known = dict(zip(old.excerpts, old.space.layers, strict=True)) if old else {}
         entries = gather(examples or self.guesses(lambda: Shortlist.build(encoder, gather([]), known), known))
         linear = bool(examples) and self.policy.tiers[0].reads_ngrams

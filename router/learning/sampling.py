@@ -22,11 +22,12 @@ from triage_router.reading.files import open_messages
 from triage_router.reading.prepare import prepare
 from triage_router.routing.cascade import BATCH, Cascade
 from triage_router.shortlist.encoder.export import prepare_encoder
-from triage_router.shortlist.encoder.model import Encoder
+from triage_router.shortlist.encoder.model import Encoder, unit
 from triage_router.store.dataset import Dataset
 from triage_router.store.folder import RouterFolder
 from triage_router.tasks.registry import task_of
 
+_KMEANS_ROUNDS = 16
 MOST_READ = 50_000
 """A longer file is thinned to this many messages at random as it is read."""
 MOST_TO_TRAIN = 5000
@@ -195,22 +196,18 @@ def spread(vectors: Array, weights: Array, count: int, seed: int) -> list[int]:
     This is weighted k-means (Zhdanov 2019). Taking the least sure alone would fill the sheet with
     near-copies and nonsense.
     """
-    import faiss
+    from sklearn.metrics import pairwise_distances_argmin_min
 
     vectors = np.ascontiguousarray(vectors, np.float32)
-    starts = np.random.default_rng(seed).choice(len(vectors), count, replace=False, p=weights / weights.sum())
-    means = faiss.Kmeans(
-        vectors.shape[1],
-        count,
-        niter=15,
-        spherical=True,
-        min_points_per_centroid=1,
-        max_points_per_centroid=len(vectors),
-    )
-    means.train(vectors, weights=weights.astype(np.float32), init_centroids=vectors[starts])
-    similarities, clusters = means.index.search(vectors, 1)
-    similarity, cluster = similarities[:, 0], clusters[:, 0]
-    order = np.argsort(-similarity, kind="stable")
+    means = vectors[
+        np.random.default_rng(seed).choice(len(vectors), count, replace=False, p=weights / weights.sum())
+    ]
+    for _ in range(_KMEANS_ROUNDS):
+        cluster, distance = pairwise_distances_argmin_min(vectors, means)
+        sums = np.zeros_like(means)
+        np.add.at(sums, cluster, vectors * weights[:, None].astype(np.float32))
+        means = np.where(sums.any(axis=1, keepdims=True), unit(sums), means)
+    order = np.argsort(distance, kind="stable")
     middles = order[np.unique(cluster[order], return_index=True)[1]]
     mass = np.bincount(cluster, weights)[cluster[middles]]
     # Where a cluster is empty, the least sure of the rest takes its place.

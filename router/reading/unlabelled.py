@@ -11,6 +11,7 @@ from triage_router.policies.base.progress import SILENT, Progress
 from triage_router.policies.base.vocabulary import Columns, Example, Message
 from triage_router.policies.spec.policy import Policy
 from triage_router.reading.context import lack_warning, lacking
+from triage_router.reading.files.frames import frame_rows, is_frame
 from triage_router.reading.files.messages import open_messages
 from triage_router.reading.origins import NO_LABEL
 from triage_router.reading.prepare import prepare_examples
@@ -37,6 +38,11 @@ def read_unlabelled(
             messages = [row.message for row in file.rows]
         for note in file.notes:
             progress.note(note)
+    elif is_frame(source):
+        name, messages = (
+            "The DataFrame",
+            [it.message for it in frame_rows(source, fitted, policy.fields, text_columns)],
+        )
     else:
         name, messages = "The unlabelled list", _in_memory(source)
     kept = prepare_unlabelled([Example(it.content, NO_LABEL, message=it) for it in messages], policy)
@@ -56,11 +62,10 @@ def prepare_unlabelled(examples: Sequence[Example], policy: Policy) -> list[Exam
 
 
 def _in_memory(source: Iterable[str | Message]) -> list[Message]:
-    # A DataFrame iterates over its columns' names, which are no messages.
-    given: list[object] = [source] if hasattr(source, "columns") else list(source)
+    given: list[object] = list(source)
     if wrong := [it for it in given if not isinstance(it, str | Message)]:
         raise InputError(
-            f"Unlabelled messages are a path, or a list of str or Message, and this got {type(wrong[0]).__name__}. "
-            'For a table, give its column of texts, such as frame["text"].dropna().'
+            f"Unlabelled messages are a path, a DataFrame, or a list of str or Message, "
+            f"and this got {type(wrong[0]).__name__}."
         )
     return [it if isinstance(it, Message) else Message(str(it)) for it in given]

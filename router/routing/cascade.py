@@ -14,7 +14,7 @@ from typing import Any, Self, TypeVar
 from triage_router.models.base.slots import Slots
 from triage_router.models.base.tier import Context, Query, Tier
 from triage_router.models.kinds import kind_of
-from triage_router.policies.advance import Plan
+from triage_router.policies.advance import Plan, fail
 from triage_router.policies.base.progress import Progress
 from triage_router.policies.base.results import Failure, Result
 from triage_router.policies.base.vocabulary import Example, FittedLabel, Message
@@ -23,6 +23,7 @@ from triage_router.policies.state import State
 from triage_router.reading.prepare import Prepared, prepare
 from triage_router.routing.decision import Decision
 from triage_router.shortlist.encoder.cores import core_count, one_core_products, spread
+from triage_router.shortlist.encoder.external import EncoderUnavailable
 from triage_router.shortlist.features import Features
 from triage_router.shortlist.index import Shortlist
 from triage_router.store.folder import RouterFolder, readable
@@ -156,21 +157,28 @@ class Cascade(ABC):
         return on_waiting(states, lambda waiting: self.ask(waiting, 0))
 
     def step(self, states: Sequence[State], position: int) -> list[State]:
-        return (
-            on_waiting(states, lambda waiting: self.ask(waiting, position))
-            if position
-            else self.begin(states)
-        )
+        if position:
+            return on_waiting(states, lambda waiting: self.ask(waiting, position))
+        try:
+            return self.begin(states)
+        except EncoderUnavailable as error:
+            failure = Failure("tier_unavailable", str(error))
+            return on_waiting(states, lambda waiting: [fail(it, failure, self.plan) for it in waiting])
 
-    def ask(self, states: Sequence[State], position: int, features: Sequence[Features] = ()) -> list[State]:
-        """A crash in a model sends to review the message that caused it, and not its whole batch."""
+    def ask(
+        self, states: Sequence[State], position: int, features: Sequence[Features] = (), spent: float = 0.0
+    ) -> list[State]:
+        """A crash in a model sends to review the message that caused it, and not its whole batch.
+
+        `spent` is the milliseconds that each message has taken in the stages before the tier.
+        """
         started = time.perf_counter()
         queries = [self.query(state, position, own) for state, own in zip_longest(states, features)]
         results = [
             _failure(it) if isinstance(it, Exception) else it
             for it in isolating(self.tiers[position].score, queries)
         ]
-        ms = (time.perf_counter() - started) * 1000 / len(states)
+        ms = spent + (time.perf_counter() - started) * 1000 / len(states)
         return [self.advance(state, result, ms) for state, result in zip(states, results, strict=True)]
 
     def _run(self, items: Sequence[Item], admit: Callable[[Item], State]) -> list[State]:
@@ -179,7 +187,7 @@ class Cascade(ABC):
         at_once = 1 if slow else min(core_count(), _MOST_AT_ONCE)
         batches = _even_batches(items, at_once, len(self.shortlist.entries))
         with nullcontext() if slow else one_core_products():
-            begun = spread("routing", lambda batch: self.begin(list(map(admit, batch))), batches, at_once)
+            begun = spread("routing", lambda batch: self.step(list(map(admit, batch)), 0), batches, at_once)
         finished = []
         for states in begun:
             for position in range(1, len(self.tiers)):

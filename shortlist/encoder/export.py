@@ -12,7 +12,8 @@ from triage_router.policies.base.cache import cache_folder
 from triage_router.policies.base.errors import ModelError
 from triage_router.policies.base.progress import SILENT, Progress
 from triage_router.policies.spec.section import digest
-from triage_router.shortlist.encoder.model import PROBES, Card, Encoder
+from triage_router.shortlist.encoder.external import is_external
+from triage_router.shortlist.encoder.model import PROBES, Card, Encoder, ExternalEncoder
 from triage_router.shortlist.encoder.runners import (
     GraphRunner,
     TorchRunner,
@@ -35,6 +36,11 @@ def prepare_encoder(
 
     The encoder's card records which of the two runs it, so a router is always served as it was fitted.
     """
+    if is_external(name):
+        folder = cache_folder("encoders") / digest([name, prefix])
+        folder.mkdir(exist_ok=True)
+        ExternalEncoder(folder, Card(name, None, prefix or "", 0, None, [])).write_card()
+        return Encoder.load(folder)
     quantise = runtime == "int8" or (runtime == "auto" and not has_gpu())
     name, revision = locate(name)
     state = revision or sorted(

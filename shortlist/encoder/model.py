@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from triage_router.policies.base.errors import ModelError
 from triage_router.policies.base.files import copy_folder
 from triage_router.policies.base.progress import SILENT, Progress
 from triage_router.policies.proof.calibration import Array
+from triage_router.shortlist.encoder.external import TEXTS_A_CALL, embedder, is_external
 from triage_router.shortlist.encoder.runners import (
     GraphRunner,
     Runner,
@@ -78,24 +78,28 @@ class Encoder:
         self._room = max(card.window - len(self._before) - len(self._after), 1)
 
     @classmethod
-    def load(cls, folder: Path) -> Self:
+    def load(cls, folder: Path) -> "Encoder":
         card = Card(**json.loads((folder / "encoder.json").read_text(encoding="utf-8")))
-        model = None if card.pooling else load_sentence_transformer(str(folder / "model"))
-        try:
-            runner = GraphRunner(folder / "model.onnx", card.pooling) if card.pooling else TorchRunner(model)
-            encoder = cls(folder, card, runner)
-        # ONNX Runtime and the tokenizer both report a bad file with a bare Exception.
-        except Exception as error:
-            cause = str(error).strip().partition("\n")[0]
-            raise ModelError(f"The encoder in {folder} is damaged: {cause}\nFit the router again.") from error
+        encoder = ExternalEncoder(folder, card) if is_external(card.name) else cls._open(folder, card)
         agreement = encoder.agreement(np.array(card.probes))
         if not agreement >= PROBE_AGREEMENT:
             raise ModelError(
                 f'The encoder "{card.name}" does not give the vectors that it gave in the fit '
-                f"(similarity {agreement:.3f}, expected at least {PROBE_AGREEMENT}). Its files have changed, "
+                f"(similarity {agreement:.3f}, expected at least {PROBE_AGREEMENT}). It has changed, "
                 "or this processor computes it differently. Fit the router again on this machine."
             )
         return encoder
+
+    @classmethod
+    def _open(cls, folder: Path, card: Card) -> "Encoder":
+        model = None if card.pooling else load_sentence_transformer(str(folder / "model"))
+        try:
+            runner = GraphRunner(folder / "model.onnx", card.pooling) if card.pooling else TorchRunner(model)
+            return cls(folder, card, runner)
+        # ONNX Runtime and the tokenizer both report a bad file with a bare Exception.
+        except Exception as error:
+            cause = str(error).strip().partition("\n")[0]
+            raise ModelError(f"The encoder in {folder} is damaged: {cause}\nFit the router again.") from error
 
     @cached_property
     def baseline(self) -> float:
@@ -104,7 +108,8 @@ class Encoder:
         return max(float((probes @ probes.T)[np.triu_indices(len(probes), 1)].mean()), 0.0)
 
     def save(self, folder: Path) -> None:
-        copy_folder(self._folder, folder)
+        if folder != self._folder:
+            copy_folder(self._folder, folder)
 
     def write_card(self) -> None:
         probes = self.encode(PROBES).vectors.astype(float).round(6).tolist()
@@ -165,6 +170,29 @@ class Encoder:
             )
             for at in range(0, len(ids), size)
         ], unknown
+
+
+class ExternalEncoder(Encoder):
+    """A function or an endpoint. It has no tokenizer here, so every script counts as readable."""
+
+    def __init__(self, folder: Path, card: Card) -> None:
+        self.card, self._folder, self._embed = card, folder, embedder(card.name)
+
+    def encode(self, texts: Sequence[str], progress: Progress = SILENT) -> Encoded:
+        vectors = []
+        for start in range(0, len(texts), TEXTS_A_CALL):
+            vectors.append(self._embed([self.card.prefix + it for it in texts[start : start + TEXTS_A_CALL]]))
+            progress.advance(len(vectors[-1]))
+        return Encoded(unit(np.vstack(vectors))[:, None], np.zeros(len(texts)))
+
+    def words(self) -> list[str]:
+        return []
+
+    def opening(self, text: str) -> str:
+        return text
+
+    def split(self, text: str) -> tuple[list[Window], float]:
+        return [Window(text, [])], 0.0
 
 
 def rescale(cosines: Array, baseline: float) -> Array:

@@ -12,6 +12,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from triage_router.policies.base.errors import ModelError
+from triage_router.policies.base.install import full_install
 from triage_router.policies.proof.calibration import Array
 from triage_router.shortlist.encoder.cores import core_count, spread
 
@@ -115,6 +116,7 @@ class TorchRunner:
         return np.asarray(vectors, np.float32)[:, None]
 
 
+@full_install()
 def load_sentence_transformer(name: str, revision: str | None = None, device: str | None = None) -> Any:
     from sentence_transformers import SentenceTransformer
     from transformers.utils import logging

@@ -101,7 +101,8 @@ class VerdictBody(Body):
 
 class Judged(Report):
     yours: bool | None = Field(
-        None, description="Only with `token`. False if another person had given the same verdict, which then stands."
+        None,
+        description="Only with `token`. False if another person had given the same verdict, which then stands.",
     )
 
 

@@ -6,6 +6,7 @@ from typing import Any, Protocol, runtime_checkable
 from triage_router.policies.base.errors import InputError
 from triage_router.policies.base.vocabulary import Message
 from triage_router.reading.files.columns import GIVEN
+from triage_router.reading.files.formats.parquet import column_values
 from triage_router.reading.files.nested import members
 from triage_router.reading.files.table import (
     Record,
@@ -21,7 +22,7 @@ from triage_router.reading.files.table import (
 
 @runtime_checkable
 class DataFrame(Protocol):
-    """The part of a pandas or Polars DataFrame that we use, so that neither library has to be imported."""
+    """The part of a pandas, Polars or Arrow table that we use, so that no such library has to be imported."""
 
     @property
     def columns(self) -> Any: ...
@@ -29,11 +30,20 @@ class DataFrame(Protocol):
     def __getitem__(self, key: Any, /) -> Any: ...
 
 
+def column_names(frame: Any) -> list[str]:
+    return [str(column) for column in (frame.schema.names if hasattr(frame, "to_pylist") else frame.columns)]
+
+
+def _rows(frame: Any) -> Any:
+    if hasattr(frame, "to_pylist"):
+        return zip(*map(column_values, frame.columns), strict=True)
+    return frame.iter_rows() if hasattr(frame, "iter_rows") else frame.itertuples(index=False, name=None)
+
+
 def frame_table(frame: Any) -> Table:
-    columns = tuple(str(column).strip() for column in frame.columns)
+    columns = tuple(column.strip() for column in column_names(frame))
     keys = [fold(column) for column in columns]
-    rows = frame.iter_rows() if hasattr(frame, "iter_rows") else frame.itertuples(index=False, name=None)
-    values = [gathered(keys, [_text(cell) for cell in row]) for row in rows]
+    values = [gathered(keys, [_text(cell) for cell in row]) for row in _rows(frame)]
     nested = distinct_names(path for row in values for path, _ in members(row))
     records = (make_record(number, (), keyed_values(row)) for number, row in enumerate(values, 1))
     return Table("The DataFrame", columns, records, nested=tuple(nested.values()))

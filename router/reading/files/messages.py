@@ -49,22 +49,27 @@ def open_messages(
     text_columns = [text_columns] if isinstance(text_columns, str) else text_columns
     names = (*columns.TEXT_NAMES, *columns.ID_NAMES, columns.SUBJECT, "label")
     with open_table(source, names, asked=text_columns or fitted.texts, streaming=True) as table:
-        if not table.columns:
-            yield MessageFile(("text",), iter(()))
-            return
-        texts = columns.text_columns_of(table, text_columns, fitted=fitted, fields=fields)
-        if not text_columns:
-            table.notes.extend(columns.unread_subject(table, texts, fitted, fields))
-        # In JSON Lines, the first subject may come long after the lines that gave us the columns.
-        if (
-            table.keyed
-            and len(texts) == 1
-            and not (text_columns or fitted.exclusive or columns.present(table, [columns.SUBJECT]))
-        ):
-            texts = (columns.SUBJECT, *texts)
-        yield MessageFile(
-            table.columns, _rows(table, texts, columns.without(fields, [fitted.label])), table.notes
-        )
+        yield table_messages(table, text_columns, fitted, fields)
+
+
+def table_messages(
+    table: Table, text_columns: Sequence[str], fitted: Columns, fields: Sequence[str]
+) -> MessageFile:
+    if not table.columns:
+        return MessageFile(("text",), iter(()))
+    texts = columns.text_columns_of(table, text_columns, fitted=fitted, fields=fields)
+    if not text_columns:
+        table.notes.extend(columns.unread_subject(table, texts, fitted, fields))
+    # In JSON Lines, the first subject may come long after the lines that gave us the columns.
+    if (
+        table.keyed
+        and len(texts) == 1
+        and not (text_columns or fitted.exclusive or columns.present(table, [columns.SUBJECT]))
+    ):
+        texts = (columns.SUBJECT, *texts)
+    return MessageFile(
+        table.columns, _rows(table, texts, columns.without(fields, [fitted.label])), table.notes
+    )
 
 
 def _rows(table: Table, texts: Sequence[str], fields: Sequence[str]) -> Iterator[Row]:
@@ -82,17 +87,22 @@ def _rows(table: Table, texts: Sequence[str], fields: Sequence[str]) -> Iterator
         yield Row(message, record.cells, problem and f"Row {record.number} {problem}.")
 
 
+def unused_names(columns: Sequence[str], added: Sequence[str]) -> list[str]:
+    """An added column whose name is taken gets `triage_` before it."""
+    header = list(columns)
+    for name in added:
+        while name.casefold() in (column.strip().casefold() for column in header):
+            name = f"triage_{name}"
+        header.append(name)
+    return header[len(columns) :]
+
+
 class CsvWriter:
     """Writes CSV that is safe to open in a spreadsheet: the input's columns, and then those `added`."""
 
     def __init__(self, stream: TextIO, columns: Sequence[str], added: Sequence[str]) -> None:
         self._stream = stream
-        header = list(columns)
-        for name in added:
-            while name.casefold() in (column.strip().casefold() for column in header):
-                name = f"triage_{name}"
-            header.append(name)
-        self._write(header)
+        self._write([*columns, *unused_names(columns, added)])
 
     def write(self, row: Row, values: Sequence[str | float | None]) -> None:
         self._write([*row.cells, *("" if value is None else str(value) for value in values)])

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +17,7 @@ from triage_router.policies.base.progress import Progress
 from triage_router.policies.proof.certification import RISK
 from triage_router.reading.files.examples import ExampleSet
 from triage_router.routing.cascade import Cascade
+from triage_router.routing.columns import Column
 from triage_router.routing.decision import Decision
 from triage_router.store.dataset import Dataset
 from triage_router.store.folder import RouterFolder
@@ -75,8 +75,8 @@ class Report(ABC):
         """`cascade` is the task's own, and `trained_on` counts the examples that the router has seen."""
 
     @abstractmethod
-    def csv_columns(self, folder: RouterFolder) -> list[tuple[str, Callable[[Decision], Any]]]:
-        """The columns that `route --format csv` adds, and each one's value for a decision."""
+    def csv_columns(self, folder: RouterFolder) -> list[Column]:
+        """The columns that are added to a table of messages."""
 
     def table_columns(self, folder: RouterFolder) -> list[tuple[str, int, Callable[[Decision], str]]]:
         """The columns that the table of `route` has beyond the usual ones, each with its width."""
@@ -164,7 +164,3 @@ def certificate_line(folder: RouterFolder) -> str:
 
 def how_to_apply(folder: RouterFolder) -> str:
     return f"Nothing was changed. To apply{' and certify' * bool(folder.manifest.certify_split)} it, add --write."
-
-
-def decision_fields(*names: str) -> list[tuple[str, Callable[[Decision], Any]]]:
-    return [(name, attrgetter(name)) for name in names]

@@ -75,7 +75,7 @@ class LabelCascade(Cascade):
         embedded: Sequence[Features] = (),
     ) -> list[State]:
         """`embedded` holds every message's features, where something else has needed them already."""
-        policy = self.plan.policy
+        policy, count = self.plan.policy, len(states)
         # With no threshold, scores are being gathered, and the exit may be turned on over them later.
         if (
             reading
@@ -90,10 +90,11 @@ class LabelCascade(Cascade):
             embedded = embedded and [embedded[at] for at in left]
 
         def with_encoder(waiting: list[State]) -> list[State]:
+            read_at = time.perf_counter()
             features = embedded or self.shortlist.features(messages, reading=reading)
-            return self.ask(
-                self.rank(waiting, self.look_up(features), [it.readable for it in features]), 0, features
-            )
+            ranked = self.rank(waiting, self.look_up(features), [it.readable for it in features])
+            seconds = (read_at - started) / count + (time.perf_counter() - read_at) / len(waiting)
+            return self.ask(ranked, 0, features, seconds * 1000)
 
         return on_waiting(states, with_encoder)
 

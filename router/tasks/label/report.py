@@ -2,16 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import asdict
-from typing import Any
 
 from triage_router.fitting.budgets import Given
 from triage_router.policies.base.phrases import paragraphs, table, wrap
 from triage_router.policies.evidence import Tally
 from triage_router.policies.proof.certification import RISK, interval, p_value
-from triage_router.routing.decision import Decision
+from triage_router.routing.columns import Column, decision_columns
 from triage_router.store.folder import RouterFolder
 from triage_router.store.plan import describe_held
-from triage_router.tasks.base.task import Answer, Report, decision_fields, how_to_apply, policy_facts
+from triage_router.tasks.base.task import Answer, Report, how_to_apply, policy_facts
 from triage_router.tasks.label.advice import next_steps
 from triage_router.tasks.label.budgets import BUDGET
 from triage_router.tasks.label.cold_start import words
@@ -63,17 +62,17 @@ class LabelReport(Report):
         said = words.agreement_forecasts(folder, [forecast.max_error]) or _forecast(folder, forecast)
         return Answer(data, paragraphs(wrap(said), wrap(words.cost_line(folder, forecast.tally))))
 
-    def csv_columns(self, folder: RouterFolder) -> list[tuple[str, Callable[[Decision], Any]]]:
+    def csv_columns(self, folder: RouterFolder) -> list[Column]:
         return [
-            *decision_fields("outcome", "label"),
-            ("confidence", lambda it: round(it.confidence, 4)),
-            *decision_fields("tier", "reason"),
-            ("suggestion", lambda it: it.candidates[0].label if it.candidates else ""),
-            (
+            *decision_columns("outcome", "label"),
+            Column("confidence", lambda it: round(it.confidence, 4), float),
+            *decision_columns("tier", "reason"),
+            Column("suggestion", lambda it: it.candidates[0].label if it.candidates else ""),
+            Column(
                 "alternatives",
                 lambda it: " | ".join(each.label for each in it.candidates[1 : 1 + _ALTERNATIVES]),
             ),
-            *decision_fields("unread", "detail", "rule"),
+            *decision_columns("unread", "detail", "rule"),
         ]
 
 

@@ -142,8 +142,10 @@ def _tiers(folder: RouterFolder) -> str:
                 f"{'unsure ' * (position > 0)}messages and made {gain.broken:,} wrong, from "
                 f"{gain.right_before / gain.messages:.1%} right to {gain.right_after / gain.messages:.1%}."
             ] * bool(position or gain.fixed or gain.broken)
-            paying = "needs the encoder" if tally and tally.early and not position else "it sees"
-            lines += [f"    It takes {gain.ms:,.0f} ms for each message that {paying}."] * (gain.ms > 0)
+            paying = "it sees"
+            if tally and tally.early and not position:
+                paying = "needs the encoder, and a small part of that for any other"
+            lines += [f"    It takes {gain.ms:,.1f} ms for each message that {paying}."] * (gain.ms > 0)
             if position and gain.bought_nothing:
                 lines.append("    It bought nothing that chance would not explain. Consider removing it.")
     if tally:

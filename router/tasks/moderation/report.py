@@ -1,6 +1,6 @@
 """What the commands print about a moderation router."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
 from typing import Any
@@ -12,13 +12,13 @@ from triage_router.policies.evidence import Bound
 from triage_router.policies.proof.certification import RISK, interval
 from triage_router.policies.spec.moderation import ModerationSpec
 from triage_router.reading.files.examples import ExampleSet
+from triage_router.routing.columns import Column, decision_columns
 from triage_router.routing.decision import Decision
 from triage_router.store.folder import RouterFolder
 from triage_router.tasks.base.task import (
     Answer,
     Measuring,
     Report,
-    decision_fields,
     how_to_apply,
     policy_facts,
 )
@@ -109,10 +109,12 @@ class ModerationReport(Report):
             paragraphs(*_sections(result, asked.layout.by), _identities(identities), describe_cases(cases)),
         )
 
-    def csv_columns(self, folder: RouterFolder) -> list[tuple[str, Callable[[Decision], Any]]]:
-        scores = [(f"{name}_score", partial(_score, name)) for name in Fitted.read(folder).categories]
+    def csv_columns(self, folder: RouterFolder) -> list[Column]:
+        scores = [
+            Column(f"{name}_score", partial(_score, name), float) for name in Fitted.read(folder).categories
+        ]
         return [
-            *decision_fields("action", "label", "risk", "tier", "reason", "unread", "detail", "rule"),
+            *decision_columns("action", "label", "risk", "tier", "reason", "unread", "detail", "rule"),
             *scores,
         ]
 

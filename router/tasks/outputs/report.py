@@ -1,14 +1,11 @@
 """What the commands print about a router with further outputs: the label's part, and then theirs."""
 
-from collections.abc import Callable
-from typing import Any
-
 from triage_router.fitting.budgets import Given
 from triage_router.policies.base.phrases import paragraphs, wrap
 from triage_router.policies.base.progress import Progress
 from triage_router.reading.files.examples import ExampleSet
 from triage_router.routing.cascade import Cascade
-from triage_router.routing.decision import Decision
+from triage_router.routing.columns import Column
 from triage_router.store.folder import RouterFolder
 from triage_router.tasks.base.task import Answer, Measuring
 from triage_router.tasks.label.budgets import BUDGET
@@ -57,5 +54,5 @@ class OutputReport(LabelReport):
         verdict, _, rest = label.text.partition("\n\nTiers\n")
         return Answer(label.data | outputs.data, paragraphs(verdict, outputs.text, rest and f"Tiers\n{rest}"))
 
-    def csv_columns(self, folder: RouterFolder) -> list[tuple[str, Callable[[Decision], Any]]]:
+    def csv_columns(self, folder: RouterFolder) -> list[Column]:
         return super().csv_columns(folder) + summary.csv_columns(folder)

@@ -12,6 +12,7 @@ from triage_router.policies.base.phrases import counted, percent, quoted, table,
 from triage_router.policies.evidence import OutputEvidence, OutputTally
 from triage_router.policies.proof.certification import RISK, needed
 from triage_router.policies.spec.outputs import OutputSpec
+from triage_router.routing.columns import Column
 from triage_router.routing.decision import SUGGESTIONS, Decision
 from triage_router.store.folder import RouterFolder
 from triage_router.tasks.base.task import Answer
@@ -125,7 +126,7 @@ def _number(threshold: float | None) -> str:
     return "none" if threshold is None else f"{threshold:g}"
 
 
-def csv_columns(folder: RouterFolder) -> list[tuple[str, Callable[[Decision], Any]]]:
+def csv_columns(folder: RouterFolder) -> list[Column]:
     return [column for spec in folder.plan.policy.outputs for column in _csv_columns(spec)]
 
 
@@ -133,17 +134,19 @@ def table_columns(folder: RouterFolder) -> list[tuple[str, int, Callable[[Decisi
     return [_table_column(folder, spec) for spec in folder.plan.policy.outputs]
 
 
-def _csv_columns(spec: OutputSpec) -> list[tuple[str, Callable[[Decision], Any]]]:
+def _csv_columns(spec: OutputSpec) -> list[Column]:
     name = spec.name
     if spec.kind == "parent":
-        return [("parent", lambda it: it.parent)]
+        return [Column("parent", lambda it: it.parent)]
     if spec.kind == "tags":
-        return [("tags", lambda it: "|".join(it.tags)), ("tag_scores", _likeliest_tags)]
+        return [Column("tags", lambda it: "|".join(it.tags)), Column("tag_scores", _likeliest_tags)]
     return [
-        (name, lambda it: it.fields[name].label),
-        (f"{name}_confidence", lambda it: round(it.fields[name].confidence, 4)),
-        (f"{name}_reason", lambda it: it.fields[name].reason),
-        (f"{name}_suggestion", lambda it: next((each.label for each in it.fields[name].candidates), "")),
+        Column(name, lambda it: it.fields[name].label),
+        Column(f"{name}_confidence", lambda it: round(it.fields[name].confidence, 4), float),
+        Column(f"{name}_reason", lambda it: it.fields[name].reason),
+        Column(
+            f"{name}_suggestion", lambda it: next((each.label for each in it.fields[name].candidates), "")
+        ),
     ]
 
 

@@ -1,22 +1,18 @@
 """What the commands print about a router for tags alone."""
 
-from collections.abc import Callable
-from typing import Any
-
 from triage_router.fitting.budgets import Given
 from triage_router.policies.base.errors import InputError
 from triage_router.policies.base.phrases import paragraphs, wrap
 from triage_router.policies.base.progress import Progress
 from triage_router.reading.files.examples import ExampleSet
 from triage_router.routing.cascade import Cascade
-from triage_router.routing.decision import Decision
+from triage_router.routing.columns import Column, decision_columns
 from triage_router.store.folder import RouterFolder
 from triage_router.store.plan import describe_held
 from triage_router.tasks.base.task import (
     Answer,
     Measuring,
     Report,
-    decision_fields,
     edited_by_hand,
     how_to_apply,
     policy_facts,
@@ -90,6 +86,6 @@ class TagReport(Report):
         described = evaluation.describe(figures)
         return Answer({"messages": len(found.examples)} | described.data, described.text)
 
-    def csv_columns(self, folder: RouterFolder) -> list[tuple[str, Callable[[Decision], Any]]]:
+    def csv_columns(self, folder: RouterFolder) -> list[Column]:
         own = summary.csv_columns(folder)
-        return [*decision_fields("outcome"), *own, *decision_fields("reason", "unread", "detail", "rule")]
+        return [*decision_columns("outcome"), *own, *decision_columns("reason", "unread", "detail", "rule")]

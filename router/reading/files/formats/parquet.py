@@ -16,14 +16,27 @@ _BUFFER_BYTES = 1 << 20
 
 @contextmanager
 def open_parquet(source: Source) -> Iterator[Table]:
-    from pyarrow.parquet import ParquetFile
-
     with source.seekable() as stream:
-        with _reading(source.name):
-            # By default a whole row group is read at once, and that may be the whole file.
-            file = ParquetFile(stream, buffer_size=_BUFFER_BYTES, pre_buffer=False)
+        file = _open(source.name, stream)
         items = map(Item, count(1), _rows(source, file))
         yield object_table(source, list(islice(items, _BATCH_ROWS if source.streaming else None)), items)
+
+
+def _open(name: str, stream: Any) -> Any:
+    from pyarrow.parquet import ParquetFile
+
+    with _reading(name):
+        # By default a whole row group is read at once, and that may be the whole file.
+        return ParquetFile(stream, buffer_size=_BUFFER_BYTES, pre_buffer=False)
+
+
+def arrow_batches(path: str, rows: int) -> Iterator[Any]:
+    """The file's rows with their own types. A file with none gives one empty batch, which has the columns."""
+    from pyarrow import RecordBatch
+
+    with _open(path, path) as file, _reading(path):
+        empty = [RecordBatch.from_pylist([], file.schema_arrow)] * (not file.metadata.num_rows)
+        yield from empty or file.iter_batches(rows, use_threads=False)
 
 
 def _rows(source: Source, file: Any) -> Iterator[dict[str, Any]]:
@@ -32,11 +45,11 @@ def _rows(source: Source, file: Any) -> Iterator[dict[str, Any]]:
         for batch in file.iter_batches(_BATCH_ROWS, use_threads=False):
             size += batch.nbytes
             source.check_size(size)
-            for row in zip(*map(_values, batch.columns), strict=True):
+            for row in zip(*map(column_values, batch.columns), strict=True):
                 yield dict(zip(batch.schema.names, row, strict=True))
 
 
-def _values(column: Any) -> list[object]:
+def column_values(column: Any) -> list[object]:
     import pyarrow
 
     if pyarrow.types.is_timestamp(column.type):

@@ -43,7 +43,8 @@ def fit(
     preset: Annotated[
         str | None,
         typer.Option(
-            metavar="NAME", help="default, fast, fastest, multilingual, zero-shot, accurate, gpu or moderation."
+            metavar="NAME",
+            help="default, fast, fastest, multilingual, zero-shot, accurate, gpu or moderation.",
         ),
     ] = None,
     policy: Annotated[

@@ -6,11 +6,13 @@ import json
 import math
 import zlib
 from collections.abc import Callable, Coroutine
-from typing import Any
+from typing import Any, TypeAlias
 
 import zstandard
 from fastapi import HTTPException, Request, Response
 from fastapi.routing import APIRoute
+
+Handler: TypeAlias = Callable[[Request], Coroutine[Any, Any, Response]]
 
 MAX_NESTING = 32
 _ZSTD_WINDOW = 8 * 2**20
@@ -79,8 +81,11 @@ class _JsonRequest(Request):
 class JsonRoute(APIRoute):
     """A web page can post a form anywhere unasked, but not JSON, so the content type is required."""
 
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handler = super().get_route_handler()
+    def inner_handler(self) -> Handler:
+        return super().get_route_handler()
+
+    def get_route_handler(self) -> Handler:
+        handler = self.inner_handler()
 
         async def handle(request: Request) -> Response:
             kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()

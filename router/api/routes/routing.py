@@ -1,18 +1,42 @@
 """Routes that answer with a decision."""
 
+from contextlib import suppress
 from typing import Annotated, Any
 
-from fastapi import APIRouter, HTTPException, Query, Response
-from pydantic import BaseModel
+from fastapi import APIRouter, HTTPException, Query, Request, Response
+from pydantic import BaseModel, ValidationError
 
-from triage_router.api.base.body import JsonRoute
+from triage_router.api.base.body import Handler, JsonRoute
 from triage_router.api.base.caller import Caller, Calling
 from triage_router.api.base.context import Serving
 from triage_router.api.base.replies import WITH_BODY, Reply, refusals
 from triage_router.api.base.schemas import DECISION, BatchBody, MessageBody
 from triage_router.routing.decision import Decision
 
-routes = APIRouter(route_class=JsonRoute, tags=["routing"], responses=refusals(*WITH_BODY, 422))
+
+class _Quick(JsonRoute):
+    """FastAPI takes as long to gather a route's arguments as a router takes to decide an easy message.
+
+    So a valid request with no query goes straight to its function. Any other takes the usual way.
+    """
+
+    def inner_handler(self) -> Handler:
+        usual, model = super().inner_handler(), self.endpoint.__annotations__["body"]
+
+        async def handle(request: Request) -> Response:
+            body = None
+            if not request.scope["query_string"] and await request.body():
+                with suppress(ValidationError):
+                    body = model.model_validate(await request.json())
+            if body is None:
+                return await usual(request)
+            reply: Response = await self.endpoint(body, request.app.state.service, request.scope["caller"])
+            return reply
+
+        return handle
+
+
+routes = APIRouter(route_class=_Quick, tags=["routing"], responses=refusals(*WITH_BODY, 422))
 
 _EXAMPLES = (
     "Adds each candidate's nearest examples. They are other customers' words, so a submit key gets 403."

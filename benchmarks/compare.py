@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 import uvloop
 from language_runs import shuffled
-from peers.contenders import CONTENDERS, OURS, REFERENCE
+from peers.contenders import CONTENDERS, OURS, PRUNED, REFERENCE
 from service_load import Load, serve
 from service_rig import Process, free_port, open_rig, wait_until
 from sklearn.linear_model import LogisticRegression
@@ -93,7 +93,7 @@ def quality(found, split):
 class Contender:
     def __init__(self, name, peers_python, folder, data):
         self.name, self.folder = name, folder
-        self._python, self._data = sys.executable if name == OURS else peers_python, data
+        self._python, self._data = sys.executable if name in (OURS, PRUNED) else peers_python, data
         self._fitted = None
         folder.mkdir()
 
@@ -167,9 +167,9 @@ def compare(name, asked, rig):
     contenders = {
         each: Contender(each, asked.peers_python, rig.path("contender"), file) for each in CONTENDERS
     }
-    # In turns, so that a slow spell of the machine falls on both.
+    # In turns, so that a slow spell of the machine falls on all three.
     turns = [
-        {each: contenders[each].figures(split) for each in (OURS, REFERENCE)}
+        {each: contenders[each].figures(split) for each in (OURS, PRUNED, REFERENCE)}
         for _ in range(TURNS.get(name, 1))
     ]
     rows = {
@@ -185,9 +185,11 @@ def compare(name, asked, rig):
             continue
         cells = [form.format(rows[each][key]) for key, (_, form) in COLUMNS.items()]
         print(f"| {each} | {' | '.join(cells)} |", flush=True)
-    ours, theirs = rows[OURS], rows[REFERENCE]
-    ratios = [f"{key} {theirs[key] / ours[key]:.1f}" for key in ("p50", "p95", "start", "start_megabytes")]
-    print(f"\nTimes better than {REFERENCE}: bulk {ours['rate'] / theirs['rate']:.1f}, {', '.join(ratios)}.")
+    print(f"\nTimes better than {REFERENCE}:")
+    for each in (OURS, PRUNED):
+        ours, theirs = rows[each], rows[REFERENCE]
+        ratios = [f"{key} {theirs[key] / ours[key]:.1f}" for key in ("p50", "p95", "start", "start_megabytes")]
+        print(f"  {each}: bulk {ours['rate'] / theirs['rate']:.1f}, {', '.join(ratios)}.")
     for turn in turns if len(turns) > 1 else ():
         print("In one turn:", {key: f"{turn[OURS][key]:.4g} and {turn[REFERENCE][key]:.4g}" for key in TIMED})
     print("The same answer alone and in a batch:", {each: row["alike"] for each, row in rows.items()})

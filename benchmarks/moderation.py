@@ -73,7 +73,7 @@ def davidson(data: Path, rows: int | None = None) -> None:
 
 
 def few(data: Path) -> None:
-    """It also runs on the first release, for comparison."""
+    """From 1,500 examples."""
     davidson(data, FEW)
 
 

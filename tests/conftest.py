@@ -17,6 +17,11 @@ SMALL_LLM = "google/flan-t5-small"
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_collection_modifyitems(items):
+    """The tutorials take longest. Started last, they would leave the other core idle."""
+    items.sort(key=lambda item: item.path.stem != "test_tutorials")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache(tmp_path_factory):
     """A cache left by an earlier run must not stand in for the code under test."""

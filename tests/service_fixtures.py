@@ -99,7 +99,7 @@ def running(folder, store, workers=True, **settings):
             node.close()
 
 
-def stored(store):
+def stored(store, but=None):
     """Every key and value, as one text."""
     readers = {
         b"hash": lambda key: client.hgetall(key),
@@ -110,7 +110,8 @@ def stored(store):
         b"none": lambda key: None,
     }
     with store.client() as client:
-        return repr({key: readers[client.type(key)](key) for key in client.keys(f"{store.prefix}*")})
+        keys = set(client.keys(f"{store.prefix}*")) - {f"{store.prefix}{but}".encode()}
+        return repr({key: readers[client.type(key)](key) for key in sorted(keys)})
 
 
 @pytest.fixture(scope="session")

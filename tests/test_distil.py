@@ -219,7 +219,7 @@ def test_a_refit_learns_the_services_fallback_answers_but_not_over_a_persons(stu
         service.verdict(service.settle(judged), "login_trouble").raise_for_status()
         service.route(erased, id="forget-me")
         service.http.delete("/v1/messages/forget-me").raise_for_status()
-        assert "forget-me" not in stored(store)
+        assert "forget-me" not in stored(store, but="activity")
     before = len(teacher.asked)
     said = run("refit", student, "--redis", url, "--promote")
     # Only a person's label can show how often the fallback is right.

@@ -47,7 +47,7 @@ def test_the_page_stands_alone_and_keeps_users_text_as_text(fitted, few, tmp_pat
     ("routed", "said"),
     [
         ([RIGHT] * 200, "Within the budget of 8%. Allowing"),
-        ([RIGHT], "they alone do not prove it"),
+        ([RIGHT], "too small to prove it by itself"),
         ([RIGHT] * 9 + [WRONG], "Over the budget of 8%, perhaps by chance"),
         ([WRONG] * 10, "Over the budget of 8%. Even"),
         ([replace(RIGHT, reason="unsure", decided=False)], "Nothing is automated"),

@@ -113,9 +113,9 @@ def test_parallel_callers_get_what_they_would_in_series(router, texts):
         assert list(map(essence, pool.map(router.route, mixed))) == list(map(essence, router.route(mixed)))
 
 
-@pytest.mark.parametrize("given", [[7], b"hello", {"text": TRACKING}, pd.DataFrame({"text": [TRACKING]})])
+@pytest.mark.parametrize("given", [[7], b"hello", {"text": TRACKING}])
 def test_something_that_is_no_message_is_refused(router, given):
-    with pytest.raises(InputError, match=r"got (int|bytes|dict|DataFrame)"):
+    with pytest.raises(InputError, match=r"got (int|bytes|dict)"):
         router.route(given)
 
 

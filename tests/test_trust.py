@@ -7,10 +7,11 @@ from learning_fixtures import run
 from service_rig import on_server, with_tier
 
 from triage_router import FolderError, PolicyError, Router
+from triage_router.store.folder import RouterFolder
 
 
 def version_of(folder):
-    return next((folder / "versions").iterdir())
+    return RouterFolder.open(folder).version_path
 
 
 @pytest.mark.parametrize("version", ["../../elsewhere", "/tmp", "v00000000000"])

@@ -6,6 +6,7 @@ Imports stand inside the functions, since each runs in one environment only, and
 import heapq
 import pickle
 import shutil
+from functools import partial
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 ONNX_ENCODER = "Xenova/all-MiniLM-L6-v2"
@@ -13,10 +14,10 @@ BATCH = 64
 SETFIT_STEPS = 150
 
 
-def fit_ours(train, held, folder):
+def fit_ours(train, held, folder, preset="fast"):
     from triage_router import Router
 
-    Router.fit([*train, *held], preset="fast", max_error=0.02).save(folder)
+    Router.fit([*train, *held], preset=preset, max_error=0.02).save(folder)
 
 
 def load_ours(folder):
@@ -215,9 +216,10 @@ def load_semantic(folder):
 CONTENDERS = {
     "triage-router, fast": (fit_ours, load_ours),
     "sentence-transformers + LR": (fit_torch, load_torch),
-    "the same on int8 ONNX": (fit_onnx, load_onnx),
+    "triage-router, fastest": (partial(fit_ours, preset="fastest"), load_ours),
+    "the same encoder on int8 ONNX + LR": (fit_onnx, load_onnx),
     "SetFit": (fit_setfit, load_setfit),
     "semantic-router": (fit_semantic, load_semantic),
     "TF-IDF + linear SVM": (fit_tfidf, load_tfidf),
 }
-OURS, REFERENCE = list(CONTENDERS)[:2]
+OURS, REFERENCE, PRUNED = list(CONTENDERS)[:3]

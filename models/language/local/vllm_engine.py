@@ -1,5 +1,7 @@
 """Every use of vLLM's offline interface. Importing this module needs vLLM."""
 
+import atexit
+import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -42,6 +44,9 @@ class Engine:
             settings |= {"enable_lora": True, "max_lora_rank": served_rank(spec)}
             request = LoRARequest(lora_name=spec.name, lora_int_id=1, lora_path=str(adapter.resolve()))
         llm = LLM(dtype=spec.precision, max_model_len=_AS_LONG_AS_FITS, **settings)
+        # At exit, multiprocessing may wait for the engine's process before vLLM has told it to stop.
+        shutdown = weakref.WeakMethod(llm.llm_engine.engine_core.shutdown)
+        atexit.register(lambda: (stop := shutdown()) and stop())
         return cls(llm, ChatFormat.of(llm.get_tokenizer()), revision, request)
 
     def score(self, prompts: Sequence[Prompt]) -> list[tuple[float, ...] | None]:

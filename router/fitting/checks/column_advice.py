@@ -41,7 +41,7 @@ def name_columns(found: ExampleSet, layout: Layout) -> Iterator[str]:
         f"other fields from {_names(fields)}": fields,
     }
     yield f"Read {listed([role for role, given in roles.items() if given])}."
-    if found.table is None or says_origins(found):
+    if found.table is None or says_origins(found) or is_export(found.table):
         return
     if not layout.label_column and (others := columns.rivals(found.table, "label", taken)):
         yield (

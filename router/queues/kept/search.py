@@ -33,11 +33,20 @@ def search(store: Store, wanted: Wanted, after: str | None, limit: int) -> tuple
     time, turn, source = map(int, (after or f"{_NEVER}-0-0").split("-"))
     found = [
         _matches(store, stream, at, f"{'(' * (at >= source and time > 0)}{time}-{turn}", wanted, limit)
-        for at, stream in enumerate(streams[:1] if wanted.reviewer else streams)
+        for at, stream in enumerate(streams)
+        if _may_hold(stream, wanted)
     ]
     page = list(islice(heapq.merge(*found, reverse=True), limit))
     cursor = "-".join(map(str, page[-1][0])) if len(page) == limit else None
     return list(dict.fromkeys(name for _, name in page)), cursor
+
+
+def _may_hold(stream: str, wanted: Wanted) -> bool:
+    if wanted.reviewer:
+        return stream == "verdicts"
+    if stream.startswith("tier:"):
+        return wanted.outcome in (None, "queued") and wanted.label is None
+    return wanted.outcome in (None, "dead") if stream == "dead" else wanted.outcome not in ("queued", "dead")
 
 
 def _matches(

@@ -188,7 +188,9 @@ def compare(name, asked, rig):
     print(f"\nTimes better than {REFERENCE}:")
     for each in (OURS, PRUNED):
         ours, theirs = rows[each], rows[REFERENCE]
-        ratios = [f"{key} {theirs[key] / ours[key]:.1f}" for key in ("p50", "p95", "start", "start_megabytes")]
+        ratios = [
+            f"{key} {theirs[key] / ours[key]:.1f}" for key in ("p50", "p95", "start", "start_megabytes")
+        ]
         print(f"  {each}: bulk {ours['rate'] / theirs['rate']:.1f}, {', '.join(ratios)}.")
     for turn in turns if len(turns) > 1 else ():
         print("In one turn:", {key: f"{turn[OURS][key]:.4g} and {turn[REFERENCE][key]:.4g}" for key in TIMED})

@@ -176,7 +176,7 @@ def compare(name, asked, rig):
         each: first | {key: np.median([turn[each][key] for turn in turns]) for key in TIMED}
         for each, first in turns[0].items()
     }
-    for each in CONTENDERS:
+    for each in (it for it in CONTENDERS if it not in asked.skip):
         try:
             rows[each] = rows.get(each) or contenders[each].figures(split)
         except ChildProcessError as error:
@@ -204,6 +204,7 @@ def main():
     parser.add_argument("data", type=Path, help="the data folder")
     parser.add_argument("--peers-python", required=True, help="the Python of the peers' environment")
     parser.add_argument("--only", nargs="+", choices=list(SETS), default=list(SETS))
+    parser.add_argument("--skip", nargs="+", choices=list(CONTENDERS)[3:], default=[], help="slow peers")
     asked = parser.parse_args()
     if not shutil.which("redis-server"):
         parser.error('redis-server is not on the path. Install it, or run: eval "$(.ci/redis)"')

@@ -16,7 +16,9 @@ class Route:
 
 
 def route(folder, source, target, workers):
-    ray.data.read_parquet(source).map_batches(
+    # Left to itself, Ray reads a million short texts as one block, which only one worker gets.
+    blocks = ray.data.read_parquet(source).repartition(target_num_rows_per_block=8192)
+    blocks.map_batches(
         Route,
         fn_constructor_args=[folder],
         batch_format="pyarrow",

@@ -215,11 +215,11 @@ def load_semantic(folder):
 
 CONTENDERS = {
     "triage-router, fast": (fit_ours, load_ours),
-    "sentence-transformers + LR": (fit_torch, load_torch),
     "triage-router, fastest": (partial(fit_ours, preset="fastest"), load_ours),
-    "the same encoder on int8 ONNX + LR": (fit_onnx, load_onnx),
+    "sentence-transformers + LR": (fit_torch, load_torch),
+    "the same on int8 ONNX": (fit_onnx, load_onnx),
     "SetFit": (fit_setfit, load_setfit),
     "semantic-router": (fit_semantic, load_semantic),
     "TF-IDF + linear SVM": (fit_tfidf, load_tfidf),
 }
-OURS, REFERENCE, PRUNED = list(CONTENDERS)[:3]
+OURS, PRUNED, REFERENCE = list(CONTENDERS)[:3]

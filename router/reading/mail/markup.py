@@ -115,8 +115,12 @@ class _Reader:
         self._pieces: list[str] = []
         self._keeps_breaks = keeps_breaks
         self._open = dict.fromkeys(["blockquote", "pre", *_HIDDEN], 0)
+        self._text: list[str] = []
+        # The parser hands over each stray "<" by itself, which a method in Python would make slow.
+        self.data = self._text.append
 
     def start(self, tag: str, attributes: Mapping[str, str]) -> None:
+        self._take_text()
         if tag == "br":
             self._end_line(always=True)
         self._boundary(tag, 1)
@@ -126,14 +130,17 @@ class _Reader:
             self._end_line()
 
     def end(self, tag: str) -> None:
+        self._take_text()
         self._boundary(tag, -1)
 
-    def data(self, data: str) -> None:
-        if not any(map(self._open.get, _HIDDEN)):
-            self.add(data, plain=self._keeps_breaks or bool(self._open["pre"]))
-
     def close(self) -> None:
+        self._take_text()
         self._end_line()
+
+    def _take_text(self) -> None:
+        if self._text and not any(map(self._open.get, _HIDDEN)):
+            self.add("".join(self._text), plain=self._keeps_breaks or bool(self._open["pre"]))
+        self._text.clear()
 
     def add(self, text: str, *, plain: bool) -> None:
         first, *others = text.split("\n") if plain else [text]

@@ -29,9 +29,12 @@ class Neighbours:
         self._entries = entries
         # Asking for more than the index holds would pad the answer with -1.
         self._count = min(count, len(entries))
-        self._index: Any = faiss.IndexFlatIP(vectors.shape[1]) if faiss else vectors[entries]
+        self._index: Any
         if faiss:
+            self._index = faiss.IndexFlatIP(vectors.shape[1])
             self._index.add(vectors[entries])
+        else:
+            self._index = vectors[entries]
 
     def best_per_label(self, queries: Array, owners: Array, hidden: Array | None) -> Array:
         """A label with no entry among the neighbours gets the farthest neighbour's cosine, its upper bound."""

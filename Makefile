@@ -19,8 +19,9 @@ install: .venv/installed
 demo: install
 	$(BIN)/triage demo
 
+# One worker more than two cores, since many tests wait for a server or a browser.
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=3 --dist=loadfile --no-loadscope-reorder
 
 $(PEERS)/installed: benchmarks/peers/requirements.txt
 	$(PYTHON) -m venv $(PEERS)
